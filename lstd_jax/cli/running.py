@@ -1,0 +1,40 @@
+"""What all commands do before and after their work."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from lstd_jax.io.report import Report
+
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where the results go; by default a folder under results/."),
+]
+Float32 = Annotated[bool, typer.Option("--float32", help="Compute in float32, not float64.")]
+
+
+def run_and_report(work: Callable[[], "Report"], out: Path, *, float32: bool) -> None:
+    """Set JAX up, do the work, write its report to `out` and print the summary.
+
+    `work` should import what it needs itself, so that nothing loads before this has run.
+    """
+    # Found out now, not after minutes of work.
+    existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not existing.is_dir():
+        raise NotADirectoryError(f"--out must be a folder, but {existing} is a file")
+    tempfile.TemporaryFile(dir=existing).close()
+
+    # OpenBLAS's threads fight XLA's, which can slow factorisations many times over.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    import jax
+
+    jax.config.update("jax_enable_x64", not float32)
+    report = work()
+    report.write(out)
+    print(report.summary)
+    print(f"Results are in {out}")

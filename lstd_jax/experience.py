@@ -1,0 +1,123 @@
+"""Gathering transitions from an environment."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from lstd_jax.arguments import count, is_traced
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.stepping import act, as_policy, observe, reset, step
+from lstd_jax.tracing import select
+from lstd_jax.transitions import Transitions
+
+__all__ = ["rollout"]
+
+
+def rollout(
+    key: PRNGKeyArray,
+    env: Env,
+    policy: Callable[..., Any] | None = None,
+    *,
+    steps: int,
+    lanes: int = 1,
+    episodes: int | None = None,
+    target: Any = None,
+) -> Transitions:
+    """Run a policy for exactly `steps` rows, resetting after each episode.
+
+    Args:
+        key: The random key.
+        env: The environment.
+        policy: `policy(key, observation) -> action`; by default uniform.
+        steps: How many rows to return.
+        lanes: How many copies run side by side, which is faster. It must divide `steps`. Lanes are
+            laid end to end, and each ends truncated unless it terminated. Short lanes over-sample
+            early states, and forgetting and learning curves want one lane.
+        episodes: If given, the lanes share this many whole episodes and later rows have weight 0.
+        target: A policy to evaluate off-policy. It fills `ratio`, and it and `policy` both need
+            `log_prob`.
+
+    Raises:
+        ValueError: If `episodes` do not fit in `steps`. Under `jit` the weights are NaN instead,
+            and whatever learns from them is `INVALID`.
+    """
+    steps, lanes = count("steps", steps), count("lanes", lanes)
+    if steps % lanes:
+        raise ValueError(f"lanes must divide steps, but {lanes} does not divide {steps}")
+    if episodes is not None and not is_traced(episodes):
+        episodes = count("episodes", episodes)
+    policy = as_policy(env, policy)
+    for name, given in [("policy", policy), ("target", target)]:
+        if target is not None and not hasattr(given, "log_prob"):
+            raise ValueError(f"{name} needs a log_prob(observation, action) method to give ratios")
+
+    wanted = None if episodes is None else jnp.asarray(episodes)
+    data = _run_lanes(key, env, policy, target, wanted, steps // lanes, lanes)
+    if episodes is not None and not is_traced(data) and jnp.isnan(data.weight[0]):
+        raise ValueError(
+            f"{episodes} episodes do not fit in {steps} steps: each of the {lanes} lanes must "
+            f"finish its share in {steps // lanes} steps. Raise steps, or use fewer lanes"
+        )
+    return data
+
+
+@eqx.filter_jit
+def _run_lanes(
+    key: PRNGKeyArray,
+    env: Env,
+    policy: Any,
+    target: Any,
+    episodes: Int[Array, ""] | None,
+    length: int,
+    lanes: int,
+) -> Transitions:
+    def transition(carry: tuple[Any, Array], key: PRNGKeyArray) -> tuple[Any, dict[str, Array]]:
+        state, age = carry
+        action_key, step_key, reset_key = jax.random.split(key, 3)
+        action = act(action_key, env, policy, state)
+        next_state, reward, terminated = step(step_key, env, state, action)
+        timed_out = jnp.asarray(env.max_steps is not None and age + 1 >= env.max_steps)
+        row = {
+            "state": observe(env, state),
+            "action": action,
+            "reward": reward,
+            "next_state": observe(env, next_state),
+            "terminated": terminated,
+            "truncated": timed_out & ~terminated,
+        }
+        if target is not None:
+            gain = _log_prob(env, target, state, action) - _log_prob(env, policy, state, action)
+            row["ratio"] = jnp.exp(gain)
+        afresh = (reset(reset_key, env), jnp.int32(0))
+        return select(terminated | timed_out, afresh, (next_state, age + 1)), row
+
+    def lane(key: PRNGKeyArray) -> dict[str, Array]:
+        keys = jax.random.split(key, length + 1)
+        return jax.lax.scan(transition, (reset(keys[0], env), jnp.int32(0)), keys[1:])[1]
+
+    rows = jax.vmap(lane)(jax.random.split(key, lanes))
+    if episodes is not None:
+        rows["weight"] = _whole_episodes(rows["terminated"] | rows["truncated"], episodes)
+    rows["truncated"] = rows["truncated"].at[:, -1].set(~rows["terminated"][:, -1])
+    return Transitions(**{name: jax.lax.collapse(column, 0, 2) for name, column in rows.items()})
+
+
+def _log_prob(env: Env, policy: Any, state: Any, action: Array) -> Array:
+    sees_state = getattr(policy, "needs_state", False)
+    return policy.log_prob(state if sees_state else observe(env, state), action)
+
+
+def _whole_episodes(ends: Array, episodes: Int[Array, ""]) -> Array:
+    """Weights that keep each lane's share of the episodes, or NaN if any lane falls short.
+
+    The shares are fixed beforehand. Taking whichever episodes end first would favour short ones.
+    """
+    lanes = len(ends)
+    share = episodes // lanes + (jnp.arange(lanes) < episodes % lanes)
+    finished = jnp.cumsum(ends, axis=1)
+    enough = (finished[:, -1] >= share).all() & (episodes >= 1)
+    return jnp.where(enough, finished - ends < share[:, None], jnp.nan)

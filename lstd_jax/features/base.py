@@ -1,0 +1,111 @@
+"""What every feature map shares."""
+
+import abc
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.arguments import Bounds, Numbers, floats
+from lstd_jax.status import Status, flag
+from lstd_jax.tracing import Jittable
+
+
+class FeatureMap(Jittable):
+    """A map from an observation to `capacity` numbers, of which the first `size` are in use.
+
+    A subclass gives `dim`, `capacity` and `encode`. If it has a `size` of its own, `encode` must
+    not depend on it: learners can then share one pass over the data among all sizes.
+    """
+
+    if TYPE_CHECKING:
+        dim: eqx.AbstractVar[int]
+        capacity: eqx.AbstractVar[int]
+        size: eqx.AbstractVar[Int[Array, ""]]
+    else:
+
+        def __getattr__(self, name):
+            # A default that subclasses may replace with a field, which a property would forbid.
+            if name == "size":
+                return self.capacity
+            return object.__getattribute__(self, name)
+
+    same_units: ClassVar[bool] = True
+    """Whether all features share one scale, so that a tiny one is a rarely active one."""
+
+    @abc.abstractmethod
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        """The features of one observation, in its dtype."""
+
+    def __call__(self, observations: Numbers) -> Float[Array, "... capacity"]:
+        """The features of one observation, or of an array of them along its last axis."""
+        points = self.points(observations)
+        encode = self.for_dimension(points.shape[-1]).encode
+        return jnp.vectorize(encode, signature="(dim)->(capacity)")(points)
+
+    def dot(
+        self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
+    ) -> Float[Array, ""]:
+        """`encode(observation) @ weights`."""
+        return jnp.dot(self.encode(observation), weights, precision="highest")
+
+    def points(self, observations: Numbers) -> Float[Array, "... dim"]:
+        """`observations` as floats with a last axis, which one-dimensional ones may leave out."""
+        points = floats("observations", observations)
+        bare = points.ndim == 0 or (points.ndim == 1 and self.dim == 1 and len(points) != 1)
+        return points[..., None] if bare else points
+
+    def for_dimension(self, dim: int) -> Self:
+        """This map, ready for observations of dimension `dim`, with its `capacity` known."""
+        if dim != self.dim:
+            raise ValueError(
+                f"the states have dimension {dim}, but the features were built for dimension "
+                f"{self.dim}; states go along the last axis"
+            )
+        return self
+
+    @property
+    def in_use(self) -> Bool[Array, " capacity"]:
+        """Which features count."""
+        return jnp.arange(self.capacity) < self.size
+
+    @property
+    def status(self) -> Int[Array, ""]:
+        """What is wrong with the map, as far as only run time can tell."""
+        whole = self.size == jnp.round(self.size)
+        fits = whole & (self.size >= 1) & (self.size <= self.capacity)
+        return flag(Status.INVALID, ~(fits & self.valid()))
+
+    def valid(self) -> Bool[Array, ""]:
+        """Whether the map's own traced parameters are in range."""
+        return jnp.asarray(True)
+
+
+class SparseFeatureMap(FeatureMap):
+    """Features that are 1 at a few indices and 0 elsewhere. Learners gather them by index."""
+
+    @abc.abstractmethod
+    def active(self, observation: Float[Array, " dim"]) -> Int[Array, " active"]:
+        """The distinct indices at which the features are 1."""
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        features = jnp.zeros(self.capacity, observation.dtype).at[self.active(observation)].set(1)
+        return _unless_nan(observation, features)
+
+    def dot(
+        self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
+    ) -> Float[Array, ""]:
+        return _unless_nan(observation, jnp.asarray(weights)[self.active(observation)].sum())
+
+
+def _unless_nan(observation: Array, result: Array) -> Array:
+    """An index cannot be NaN, so a missing observation would pass for a real one."""
+    return jnp.where(jnp.isnan(observation).any(), jnp.nan, result)
+
+
+def to_unit_box(observation: Float[Array, " dim"], bounds: Bounds) -> Float[Array, " dim"]:
+    """The observation in coordinates that run from 0 to 1 across `bounds`."""
+    low, high = jax.tree.map(lambda bound: jnp.asarray(bound, observation.dtype), bounds)
+    return (observation - low) / (high - low)

@@ -1,0 +1,64 @@
+"""A user's own function as a feature map."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from lstd_jax.arguments import count
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.tracing import Function
+
+Features: TypeAlias = FeatureMap | Callable[..., Any]
+
+
+class Custom(FeatureMap):
+    """Features from `fn(observation)`, or from `fn(params, observation)` if `params` is given.
+
+    Learners wrap a plain function in this themselves. Do it yourself to pass `params`, a pytree
+    of arrays that can be traced, mapped and tuned.
+
+    Args:
+        fn: Maps one observation of shape `(dim,)` to a vector, using JAX operations.
+        params: The function's parameters, if it has any.
+        dim: The dimension of the observations. By default it is taken from the first data.
+    """
+
+    fn: Function
+    params: Any
+    dim: Any = eqx.field(static=True)
+    capacity: Any = eqx.field(static=True)
+    same_units: ClassVar[bool] = False
+
+    def __init__(self, fn: Callable[..., Any], params: Any = None, *, dim: int | None = None):
+        self.fn = Function("features", fn)
+        self.params = params
+        self.dim = None if dim is None else count("dim", dim)
+        self.capacity = None
+        if self.dim is not None:
+            shape = jax.eval_shape(self._apply, jax.ShapeDtypeStruct((self.dim,), float)).shape
+            if len(shape) != 1 or shape == (0,):
+                raise ValueError(f"features must return a vector for one observation, not {shape}")
+            self.capacity = shape[0]
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        return self._apply(observation)
+
+    def for_dimension(self, dim: int) -> Self:
+        if self.dim is None:
+            return type(self)(self.fn.fn, self.params, dim=dim)
+        return super().for_dimension(dim)
+
+    def _apply(self, observation: Array) -> Array:
+        features = (
+            self.fn(observation) if self.params is None else self.fn(self.params, observation)
+        )
+        return jnp.atleast_1d(jnp.asarray(features, observation.dtype))
+
+
+def as_features(features: Features) -> FeatureMap:
+    """A feature map as it is, and a plain function wrapped in `Custom`."""
+    return features if isinstance(features, FeatureMap) else Custom(features)

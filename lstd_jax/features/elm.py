@@ -1,0 +1,111 @@
+"""The random hidden layer of an extreme learning machine."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from lstd_jax import arguments
+from lstd_jax.arguments import POSITIVE, Bounds, Numbers
+from lstd_jax.features.base import FeatureMap, to_unit_box
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "sine": jnp.sin,
+}
+
+
+class ELM(FeatureMap):
+    """Hidden units φⱼ(x) = f(wⱼ·u + bⱼ), where u is x scaled from `bounds` to the unit box.
+
+    These are the features of LSTD-ELM (Escandell-Montero et al., 2013). Draw them with `sample`.
+    Each unit responds over the whole space, so their number need not grow with a grid's.
+    """
+
+    weights: Float[Array, "capacity dim"]
+    biases: Float[Array, " capacity"]
+    bounds: Bounds
+    size: Int[Array, ""]
+    activation: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        weights: Numbers,
+        biases: Numbers,
+        bounds: Any,
+        *,
+        size: Numbers | None = None,
+        activation: str = "sigmoid",
+    ) -> None:
+        self.weights = arguments.real("weights", weights)
+        self.biases = arguments.real("biases", biases)
+        self.bounds = arguments.box(bounds)
+        if self.biases.ndim != 1 or self.weights.shape != (len(self.biases), len(self.bounds[0])):
+            raise ValueError(
+                f"weights must be (units, {len(self.bounds[0])}) to suit the bounds, and biases "
+                f"(units,), but they are {self.weights.shape} and {self.biases.shape}"
+            )
+        units = len(self.biases)
+        self.size, _ = arguments.size_and_capacity(units if size is None else size, units)
+        self.activation = arguments.choice("activation", activation, _ACTIVATIONS)
+
+    @classmethod
+    def sample(
+        cls,
+        key: PRNGKeyArray,
+        bounds: Any,
+        size: Numbers,
+        *,
+        capacity: int | None = None,
+        activation: str = "sigmoid",
+        scale: Numbers = 1.0,
+    ) -> Self:
+        """Draw weights and biases uniformly from ±`scale`.
+
+        Unit j depends on the key alone, not on `size`, `capacity` or JAX's precision, so a small
+        layer is the start of a larger one.
+
+        Args:
+            key: The random key.
+            bounds: `(low, high)` around the observations.
+            size: How many units are in use. It may be traced if `capacity` is given.
+            capacity: How many units to draw; by default `size`.
+            activation: `"sigmoid"`, `"tanh"`, `"relu"` or `"sine"`.
+            scale: Larger values give sharper units.
+        """
+        bounds = arguments.box(bounds)
+        size, capacity = arguments.size_and_capacity(size, capacity)
+        scale = POSITIVE.check("scale", scale)
+        units = _draw(key, capacity, len(bounds[0]) + 1).astype(float)
+        # A traced scale that is out of range shows later, in `valid`.
+        units *= jnp.where(POSITIVE.holds(scale), scale, jnp.nan)
+        return cls(units[:, 1:], units[:, 0], bounds, size=size, activation=activation)
+
+    @property
+    def dim(self) -> int:
+        return self.weights.shape[-1]
+
+    @property
+    def capacity(self) -> int:
+        return self.weights.shape[-2]
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        u = to_unit_box(observation, self.bounds)
+        w, b = jnp.asarray(self.weights, u.dtype), jnp.asarray(self.biases, u.dtype)
+        return _ACTIVATIONS[self.activation](jnp.dot(u, w.T, precision="highest") + b)
+
+    def valid(self) -> Bool[Array, ""]:
+        return arguments.box_holds(self.bounds) & jnp.isfinite(self.weights).all()
+
+
+@eqx.filter_jit
+def _draw(key: PRNGKeyArray, units: int, numbers: int) -> Float[Array, "units numbers"]:
+    def unit(index: Array) -> Array:
+        return jax.random.uniform(jax.random.fold_in(key, index), (numbers,), jnp.float32, -1, 1)
+
+    return jax.vmap(unit)(jnp.arange(units))

@@ -1,0 +1,1 @@
+"""Policy evaluation, one algorithm to a file. The learners are exported from `lstd_jax`."""

@@ -1,0 +1,144 @@
+"""The protocol that all learners follow, and what all of them remember about their rows."""
+
+import abc
+from typing import Any, Generic, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.arguments import NON_NEGATIVE, Numbers, as_rows
+from lstd_jax.status import Status, flag, gravest
+from lstd_jax.tracing import Jittable
+from lstd_jax.transitions import Transitions
+from lstd_jax.value import ValueFunction
+
+__all__ = ["Learner"]
+
+State = TypeVar("State")
+
+
+class Learner(Jittable, Generic[State]):
+    """Turns transitions into a value function.
+
+    A subclass gives `gamma`, `init`, `update` and `solve`. Its state is a pytree that never
+    changes shape or dtype.
+    """
+
+    gamma: eqx.AbstractVar[Float[Array, ""]]
+
+    @abc.abstractmethod
+    def init(self, data: Transitions | Numbers) -> State:
+        """A state that has learned nothing. `data`, rows or observations, sets shape and scale."""
+
+    @abc.abstractmethod
+    def update(self, state: State, data: Transitions) -> State:
+        """Learn from more rows. How they are cut into calls makes no difference."""
+
+    @abc.abstractmethod
+    def solve(self, state: State) -> ValueFunction:
+        """The value function that the rows so far imply."""
+
+    def fit(self, data: Transitions) -> ValueFunction:
+        """`init`, `update` and `solve` in a row."""
+        return _fit(self, require_rows(data))
+
+
+@eqx.filter_jit
+def _fit(learner: Learner[Any], data: Transitions) -> ValueFunction:
+    return learner.solve(learner.update(learner.init(data), data))
+
+
+def require_rows(data: Any) -> Transitions:
+    """`data`, if it is one set of transitions."""
+    if not isinstance(data, Transitions):
+        raise ValueError(f"data must be lj.Transitions, but is {type(data).__name__}")
+    if data.reward.ndim != 1:
+        raise ValueError(
+            f"data must be one set of rows, but its rewards have shape {data.reward.shape}; "
+            "use jax.vmap for a batch, and data[i] for a single row"
+        )
+    return data
+
+
+def observed(data: Transitions | Numbers) -> tuple[Float[Array, "rows dim"], Bool[Array, " rows"]]:
+    """The observations in what `init` was given, and which of them are not padding."""
+    if isinstance(data, Transitions):
+        return require_rows(data).state, data.weight != 0
+    states = as_rows("data", data)
+    return states, jnp.ones(len(states), bool)
+
+
+class Stream(eqx.Module):
+    """Where a learner's rows have got to, and whether they were sound.
+
+    Attributes:
+        position: The `next_state` of the last weighted row.
+        unbroken: Whether a trace may run on from `position`.
+        started: Whether there has been a weighted row.
+        fault: The gravest fault in the rows so far.
+    """
+
+    position: Float[Array, " dim"]
+    unbroken: Bool[Array, ""]
+    started: Bool[Array, ""]
+    fault: Int[Array, ""]
+
+    @classmethod
+    def before(cls, states: Float[Array, "rows dim"]) -> Self:
+        """The stream before its first row, for states of this dimension and dtype."""
+        no = jnp.asarray(False)
+        return cls(jnp.zeros(states.shape[1], states.dtype), no, no, jnp.int32(Status.OK))
+
+    @property
+    def status(self) -> Int[Array, ""]:
+        """What the rows alone say about a fit."""
+        return gravest(self.fault, flag(Status.NO_DATA, ~self.started))
+
+    def accept(self, data: Transitions) -> Transitions:
+        """`data` in this stream's dtype, after refusing rows of another dimension."""
+        if require_rows(data).state.shape[1] != len(self.position):
+            raise ValueError(
+                f"the states have dimension {data.state.shape[1]}, "
+                f"but the learner was initialised for dimension {len(self.position)}"
+            )
+        numbers, rest = eqx.partition(data, eqx.is_inexact_array)
+        return eqx.combine(jax.tree.map(lambda x: x.astype(self.position.dtype), numbers), rest)
+
+    def advance(self, data: Transitions) -> tuple[Self, Transitions, Bool[Array, " rows"]]:
+        """Move past at least one accepted row.
+
+        Returns:
+            The stream after the rows. The rows made harmless: padding has no reward, and every
+            state that must be ignored is replaced by a real one, since 0 × NaN is NaN in values
+            and gradients alike. And for each weighted row, whether it carries on the trace of
+            the weighted row before it.
+        """
+        live = data.weight != 0
+        bootstraps = live & ~data.terminated
+        stand_in = jnp.where(live.any(), data.state[live.argmax()], self.position)
+        state = jnp.where(live[:, None], data.state, stand_in)
+        next_state = jnp.where(bootstraps[:, None], data.next_state, state)
+        reward, ratio = jnp.where(live, data.reward, 0), jnp.where(live, data.ratio, 1)
+        clean = eqx.tree_at(
+            lambda rows: (rows.state, rows.next_state, rows.reward, rows.ratio),
+            data,
+            (state, next_state, reward, ratio),
+        )
+
+        # Entry 0 is the stream as it stands, and entry i + 1 is row i.
+        positions = jnp.concatenate([self.position[None], next_state])
+        unbroken = jnp.append(self.unbroken, bootstraps & ~data.truncated)
+        latest = jax.lax.cummax(jnp.where(jnp.append(True, live), jnp.arange(len(data) + 1), 0))
+        previous, last = latest[:-1], latest[-1]
+        continues = live & unbroken[previous] & (positions[previous] == state).all(-1)
+
+        finite = jnp.isfinite(state).all() & jnp.isfinite(next_state).all()
+        fault = gravest(
+            self.fault,
+            flag(Status.NONFINITE, ~(finite & jnp.isfinite(reward).all())),
+            flag(Status.INVALID, ~(NON_NEGATIVE.holds(data.weight) & NON_NEGATIVE.holds(ratio))),
+        )
+        stream = type(self)(positions[last], unbroken[last], self.started | live.any(), fault)
+        return stream, clean, continues

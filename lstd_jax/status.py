@@ -1,0 +1,84 @@
+"""How a run ended. Compiled code cannot raise, so every result carries one of these."""
+
+from enum import IntEnum
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+__all__ = ["Status"]
+
+
+class Status(IntEnum):
+    """The outcome of one run. Results are NaN unless it is `usable`."""
+
+    OK = 0
+    SINGULAR = 1
+    NONFINITE = 2
+    NO_DATA = 3
+    INVALID = 4
+    DICTIONARY_FULL = 5
+    NOT_CONVERGED = 6
+
+    @property
+    def usable(self) -> bool:
+        """Whether a run that ends this way still has a result."""
+        return bool(is_usable(self.value))
+
+    @property
+    def message(self) -> str:
+        """The cause, and what to do about it."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.OK: "the run succeeded",
+    Status.SINGULAR: (
+        "the data do not determine the weights at this precision: features are dependent or "
+        "unvisited, or gamma is 1 and no episode terminates. Raise ridge, use fewer features or "
+        "compute in float64"
+    ),
+    Status.NONFINITE: (
+        "a state, reward or feature is NaN or infinite, or the learner diverged. Check the data "
+        "and the features, give bad rows weight 0, or lower the step size"
+    ),
+    Status.NO_DATA: "no row had a positive weight. Update the learner before solving",
+    Status.INVALID: (
+        "a traced argument is out of range. Check gamma, ridge, size against capacity, the rows' "
+        "weights and ratios, and that rollout's episodes fit in its steps; the same call outside "
+        "jit names the cause"
+    ),
+    Status.DICTIONARY_FULL: (
+        "the kernel dictionary reached its capacity, so novel states were left out. Raise "
+        "capacity, novelty or lengthscale"
+    ),
+    Status.NOT_CONVERGED: (
+        "the iteration was still changing when it stopped. Allow more iterations, or use more "
+        "data or a larger ridge"
+    ),
+}
+
+
+def is_usable(status: Any) -> Bool[Array, "..."]:
+    """`Status.usable` for arrays of codes."""
+    return (status == Status.OK) | (status >= Status.DICTIONARY_FULL)
+
+
+def flag(status: Status, condition: Any) -> Int[Array, ""]:
+    """`status` if the condition holds, and otherwise `OK`."""
+    return jnp.where(condition, jnp.int32(status), jnp.int32(Status.OK))
+
+
+def gravest(*statuses: Any) -> Int[Array, ""]:
+    """Of several statuses, the one nearest the root cause: bad settings, then bad data, ..."""
+    by_gravity = [
+        Status.OK,
+        Status.NOT_CONVERGED,
+        Status.DICTIONARY_FULL,
+        Status.SINGULAR,
+        Status.NO_DATA,
+        Status.NONFINITE,
+        Status.INVALID,
+    ]
+    gravity = jnp.array([by_gravity.index(status) for status in Status])
+    return jnp.array(by_gravity, jnp.int32)[gravity[jnp.array(statuses, jnp.int32)].max()]

@@ -1,0 +1,66 @@
+"""Aids to living under `jit` and `vmap`: callables as pytrees, and branches that stay."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+
+class Jittable(eqx.Module):
+    """A module that plain `jax.jit` takes as its function: `jit(value)`, `jit(learner.fit)`.
+
+    `jit` hashes its function. Equinox hashes modules and their methods by their leaves, which
+    fails on arrays. These hash by identity, as functions and ordinary methods do.
+    """
+
+    __hash__ = object.__hash__
+    __getattribute__ = object.__getattribute__
+
+
+class Function(Jittable):
+    """Any callable, in a form that can be an argument to `jax.jit`.
+
+    Its arrays, if it is a pytree such as a network, stay leaves. The rest becomes static.
+    """
+
+    arrays: Any
+    rest: tuple[tuple[Any, ...], Any] = eqx.field(static=True)
+
+    def __init__(self, name: str, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise ValueError(f"{name} must be callable, but is {fn!r:.80}")
+        self.arrays, rest = eqx.partition(fn, eqx.is_array)
+        leaves, structure = jax.tree.flatten(rest)
+        self.rest = (tuple(leaves), structure)
+
+    @property
+    def fn(self) -> Any:
+        """The callable as it was given."""
+        leaves, structure = self.rest
+        return eqx.combine(self.arrays, jax.tree.unflatten(structure, leaves))
+
+    def __call__(self, *args: Any) -> Any:
+        return self.fn(*args)
+
+
+def select(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
+    """`jnp.where` on whole pytrees."""
+    return jax.tree.map(lambda *pair: jnp.where(condition, *pair), if_true, if_false)
+
+
+@jax.custom_batching.custom_vmap
+def in_any_run(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """`flag`, or under `vmap` whether it is set in any run of the batch.
+
+    `vmap` turns a `lax.cond` on a mapped flag into a select that always pays for both branches.
+    On this flag it stays a branch. The true branch must then be right for every run.
+    """
+    return flag
+
+
+@in_any_run.def_vmap
+def _(axis_size: int, in_batched: list[bool], flags: Bool[Array, " runs"]) -> tuple[Array, bool]:
+    return in_any_run(flags.any()), False
