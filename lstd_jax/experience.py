@@ -10,8 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.arguments import count, is_traced
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.stepping import act, as_policy, observe, reset, step
-from lstd_jax.tracing import select
+from lstd_jax.envs.stepping import Place, as_policy, begin, observe, play, seen_by
 from lstd_jax.transitions import Transitions
 
 __all__ = ["rollout"]
@@ -75,40 +74,27 @@ def _run_lanes(
     length: int,
     lanes: int,
 ) -> Transitions:
-    def transition(carry: tuple[Any, Array], key: PRNGKeyArray) -> tuple[Any, dict[str, Array]]:
-        state, age = carry
-        action_key, step_key, reset_key = jax.random.split(key, 3)
-        action = act(action_key, env, policy, state)
-        next_state, reward, terminated = step(step_key, env, state, action)
-        timed_out = jnp.asarray(env.max_steps is not None and age + 1 >= env.max_steps)
-        row = {
-            "state": observe(env, state),
-            "action": action,
-            "reward": reward,
-            "next_state": observe(env, next_state),
-            "terminated": terminated,
-            "truncated": timed_out & ~terminated,
-        }
+    def transition(place: Place, key: PRNGKeyArray) -> tuple[Place, dict[str, Array]]:
+        place, turn = play(key, env, policy, place)
+        observed = {"state": observe(env, turn.state), "next_state": observe(env, turn.next_state)}
+        row = turn._asdict() | observed
         if target is not None:
-            gain = _log_prob(env, target, state, action) - _log_prob(env, policy, state, action)
-            row["ratio"] = jnp.exp(gain)
-        afresh = (reset(reset_key, env), jnp.int32(0))
-        return select(terminated | timed_out, afresh, (next_state, age + 1)), row
+            ours, theirs = (
+                each.log_prob(seen_by(each, env, turn.state), turn.action)
+                for each in (policy, target)
+            )
+            row["ratio"] = jnp.exp(theirs - ours)
+        return place, row
 
     def lane(key: PRNGKeyArray) -> dict[str, Array]:
         keys = jax.random.split(key, length + 1)
-        return jax.lax.scan(transition, (reset(keys[0], env), jnp.int32(0)), keys[1:])[1]
+        return jax.lax.scan(transition, begin(keys[0], env), keys[1:])[1]
 
     rows = jax.vmap(lane)(jax.random.split(key, lanes))
     if episodes is not None:
         rows["weight"] = _whole_episodes(rows["terminated"] | rows["truncated"], episodes)
     rows["truncated"] = rows["truncated"].at[:, -1].set(~rows["terminated"][:, -1])
     return Transitions(**{name: jax.lax.collapse(column, 0, 2) for name, column in rows.items()})
-
-
-def _log_prob(env: Env, policy: Any, state: Any, action: Array) -> Array:
-    sees_state = getattr(policy, "needs_state", False)
-    return policy.log_prob(state if sees_state else observe(env, state), action)
 
 
 def _whole_episodes(ends: Array, episodes: Int[Array, ""]) -> Array:

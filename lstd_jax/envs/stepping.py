@@ -4,15 +4,16 @@ Users return Python numbers, lists and arrays of mixed dtypes, and `lax.scan` ta
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.arguments import floats
 from lstd_jax.envs.base import Env
 from lstd_jax.policies import Uniform
+from lstd_jax.tracing import select
 
 
 def as_policy(env: Env, policy: Callable[..., Any] | None) -> Any:
@@ -39,9 +40,14 @@ def observe(env: Env, state: Any) -> Float[Array, " dim"]:
     return jnp.atleast_1d(floats("the observation", env.observe(state)))
 
 
+def seen_by(policy: Any, env: Env, state: Any) -> Any:
+    """The state if the policy asks for it, and otherwise the observation."""
+    return state if getattr(policy, "needs_state", False) else observe(env, state)
+
+
 def act(key: PRNGKeyArray, env: Env, policy: Any, state: Any) -> Any:
-    """The policy's action, from the state or the observation as it asks."""
-    return policy(key, state if getattr(policy, "needs_state", False) else observe(env, state))
+    """The policy's action in a state."""
+    return policy(key, seen_by(policy, env, state))
 
 
 def step(
@@ -57,6 +63,40 @@ def step(
         reward = jnp.where(known, reward, jnp.nan)
     next_state = jax.tree.map(_like, state, next_state)
     return next_state, reward, jnp.asarray(terminated, bool).reshape(())
+
+
+class Turn(NamedTuple):
+    """One step of an episode, in the environment's own states."""
+
+    state: Any
+    action: Any
+    reward: Float[Array, ""]
+    next_state: Any
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+
+
+class Place(NamedTuple):
+    """Where an episode has got to, and after how many steps."""
+
+    state: Any
+    age: Int[Array, ""]
+
+
+def begin(key: PRNGKeyArray, env: Env) -> Place:
+    """The start of an episode."""
+    return Place(reset(key, env), jnp.int32(0))
+
+
+def play(key: PRNGKeyArray, env: Env, policy: Any, place: Place) -> tuple[Place, Turn]:
+    """Take one step, and begin again if it ends the episode. The turn keeps the final state."""
+    action_key, step_key, reset_key = jax.random.split(key, 3)
+    action = act(action_key, env, policy, place.state)
+    next_state, reward, terminated = step(step_key, env, place.state, action)
+    onward = Place(next_state, place.age + 1)
+    truncated = ~terminated & (env.max_steps is not None and onward.age >= env.max_steps)
+    turn = Turn(place.state, action, reward, next_state, terminated, truncated)
+    return select(terminated | truncated, begin(reset_key, env), onward), turn
 
 
 def _like(old: Array, new: Any) -> Array:
