@@ -1,0 +1,220 @@
+"""What tasks with finitely many states share: one definition gives both samples and truth."""
+
+import abc
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from lstd_jax import finite
+from lstd_jax.arguments import UNIT, Bounds, Numbers, is_traced, real
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.lattice import Lattice, TablePolicy
+from lstd_jax.envs.standard import evaluated_policy
+from lstd_jax.envs.stepping import as_policy
+
+_SUM_TOLERANCE = 1e-5
+
+ENDLESS = (
+    "the value is not determined at this precision: gamma is 1, or too near it, and from some "
+    "state the episode never ends, or takes too long to. Lower gamma, mark absorbing states as "
+    "terminal, or compute in float64"
+)
+
+
+class Outcomes(NamedTuple):
+    """What one action in one state may lead to. One probability or reward serves for all."""
+
+    successor: Int[Array, " outcomes"]
+    probability: Any
+    reward: Any
+
+
+class FiniteTask(Env):
+    """A task whose states are the points of a lattice. A state is its own observation.
+
+    A subclass gives `outcomes` and these attributes, all in terms of the lattice's indices.
+
+    Attributes:
+        lattice: The states, terminal ones included.
+        terminal: The indices of the terminal states.
+        starts: The indices among which episodes start uniformly. By default, all.
+        reach: How far one step can move the index. By default, any distance.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def lattice(self) -> Lattice: ...
+        @property
+        def terminal(self) -> Sequence[int]: ...
+        @property
+        def num_actions(self) -> int: ...
+
+    @abc.abstractmethod
+    def outcomes(self, index: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
+        """The task's dynamics."""
+
+    @property
+    def starts(self) -> range:
+        return range(self.lattice.size)
+
+    @property
+    def reach(self) -> int:
+        return self.lattice.size
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.lattice.bounds
+
+    def reset(self, key: PRNGKeyArray) -> Float[Array, " dim"]:
+        index = jax.random.randint(key, (), self.starts.start, self.starts.stop, jnp.int32)
+        return self.lattice.point(index)
+
+    def step(
+        self, key: PRNGKeyArray, state: Float[Array, " dim"], action: Int[Array, ""]
+    ) -> tuple[Float[Array, " dim"], Float[Array, ""], Bool[Array, ""]]:
+        outcomes = self._listed(self.lattice.index(state), jnp.asarray(action, jnp.int32))
+        drawn = draw(key, outcomes.probability)
+        index = outcomes.successor[drawn]
+        return self.lattice.point(index), outcomes.reward[drawn], self._is_terminal(index)
+
+    def all_states(self) -> Float[Array, "states dim"]:
+        """Every state in the order of its index, terminal ones included."""
+        return self.lattice.point(jnp.arange(self.lattice.size))
+
+    def evaluation_states(self) -> Float[Array, "states dim"]:
+        """The states that are not terminal."""
+        return jnp.delete(self.all_states(), np.array(self.terminal, int), axis=0)
+
+    def true_value(
+        self, states: Numbers, gamma: Numbers, policy: Any = None
+    ) -> Float[Array, "..."]:
+        """The exact value of `policy`, by default the task's own: see `standard_policies`."""
+        gamma = checked_gamma(gamma)
+        policy = evaluated_policy(self, gamma) if policy is None else policy
+        values = _value(self.chain(policy), gamma)
+        return self.lattice.look_up(unless_nan(values, ENDLESS), states)
+
+    def optimal_value(self, states: Numbers, gamma: Numbers) -> Float[Array, "..."]:
+        """V*, by value iteration."""
+        return self.lattice.look_up(optimize(self.model(), gamma)[0], states)
+
+    def optimal_policy(self, gamma: Numbers) -> TablePolicy:
+        """A deterministic policy that attains V*."""
+        values, actions = optimize(self.model(), gamma)
+        table = jax.nn.one_hot(actions, self.num_actions, dtype=values.dtype)
+        return TablePolicy(self.lattice, jnp.where(jnp.isnan(values[:, None]), jnp.nan, table))
+
+    def table_policy(self, probabilities: Numbers) -> TablePolicy:
+        """The policy with a row of action probabilities for each of `all_states()`."""
+        table, shape = real("probabilities", probabilities), (self.lattice.size, self.num_actions)
+        if table.shape != shape:
+            raise ValueError(
+                f"probabilities must have shape (states, actions) = {shape}, not {table.shape}"
+            )
+        return TablePolicy(self.lattice, distributions("probabilities", table, self.terminal))
+
+    def start_distribution(self) -> Float[Array, " states"]:
+        """How likely an episode is to start in each state."""
+        chosen = slice(self.starts.start, self.starts.stop)
+        return jnp.zeros(self.lattice.size).at[chosen].set(1 / len(self.starts))
+
+    @eqx.filter_jit
+    def model(self) -> finite.Model:
+        """The dynamics as tables, for the exact methods."""
+        index, actions = jnp.arange(self.lattice.size), jnp.arange(self.num_actions)
+        successor, probability, reward = jax.vmap(
+            jax.vmap(self._listed, (None, 0)), in_axes=(0, None)
+        )(index, actions)
+        ended = self._is_terminal(index)
+        probability = jnp.where(ended[:, None, None], 0, probability)
+        continuing = jnp.where(ended[successor], 0, probability)
+        return finite.Model(successor, continuing, (probability * reward).sum(-1), self.reach)
+
+    def chain(self, policy: Any) -> finite.Chain:
+        """The dynamics under a policy, for the exact methods."""
+        if not hasattr(as_policy(self, policy), "probabilities"):
+            raise ValueError(
+                "exact methods need a policy with a probabilities(observation) method; "
+                "env.table_policy(array) makes one"
+            )
+        return _chain(self, policy)
+
+    def _listed(self, index: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
+        successor, *numbers = self.outcomes(index, action)
+        numbers = [jnp.broadcast_to(jnp.asarray(each, float), successor.shape) for each in numbers]
+        return Outcomes(successor.astype(jnp.int32), *numbers)
+
+    def _is_terminal(self, index: Int[Array, "..."]) -> Bool[Array, "..."]:
+        return (index[..., None] == np.array(self.terminal, np.int32)).any(-1)
+
+
+def draw(key: PRNGKeyArray, probability: Float[Array, " outcomes"]) -> Int[Array, ""]:
+    """The index of one outcome. Rounding never lets through one whose probability is 0."""
+    if len(probability) == 1:
+        return jnp.int32(0)
+    cumulative = jnp.where(probability > 0, jnp.cumsum(probability), 0)
+    return jnp.argmax(cumulative > jax.random.uniform(key, dtype=jnp.float32) * cumulative.max())
+
+
+def distributions(name: str, table: Any, unused: Sequence[int] = ()) -> Any:
+    """`table` with a distribution along its last axis. Bad rows are refused, or else NaN.
+
+    The rows at the indices `unused` of the first axis may hold anything, and become uniform.
+    """
+    arrays = jnp if is_traced(table) else np
+    if len(unused):
+        ignored = np.isin(np.arange(len(table)), unused).reshape(-1, *[1] * (table.ndim - 1))
+        table = arrays.where(ignored, 1 / table.shape[-1], table)
+    total, negative = table.sum(-1), (table < 0).any(-1)
+    wrong = negative | (abs(total - 1) > _SUM_TOLERANCE)
+    if arrays is np and wrong.any():
+        row = tuple(np.argwhere(wrong)[0].tolist())
+        cause = f"holds {table[row].min():g}" if negative[row] else f"sums to {total[row]:.7g}"
+        raise ValueError(
+            f"{name}{list(row) or ''} {cause}, but probabilities must not be negative and must "
+            "sum to 1 along the last axis; normalise it, or check the order of the axes"
+        )
+    return table / arrays.where(wrong, np.nan, total)[..., None]
+
+
+def checked_gamma(gamma: Numbers) -> Any:
+    """`gamma` in JAX's default precision. One out of range is refused, or else NaN."""
+    gamma = UNIT.check("gamma", gamma)
+    if is_traced(gamma):
+        return jnp.where(UNIT.holds(gamma), gamma, jnp.nan).astype(float)
+    return gamma
+
+
+def unless_nan(result: Array, cause: str) -> Array:
+    """`result`, unless it is known now to have failed."""
+    if not is_traced(result) and np.isnan(result).any():
+        raise ValueError(cause)
+    return result
+
+
+def optimize(model: finite.Model, gamma: Numbers) -> tuple[Array, Array]:
+    """`finite.optimize`, with its argument and its result checked."""
+    values, actions = _optimize(model, checked_gamma(gamma))
+    cause = f"value iteration had not settled after {finite.MAX_SWEEPS:,} sweeps; lower gamma"
+    return unless_nan(values, cause), actions
+
+
+_optimize = jax.jit(finite.optimize)
+_value = jax.jit(finite.value)
+
+
+@eqx.filter_jit
+def _chain(task: FiniteTask, policy: Any) -> finite.Chain:
+    table = jnp.asarray(jax.vmap(policy.probabilities)(task.all_states()), float)
+    if table.shape[1:] != (task.num_actions,):
+        raise ValueError(
+            f"the policy's probabilities have shape {table.shape[1:]}, "
+            f"but the task has {task.num_actions} actions"
+        )
+    return finite.follow(task.model(), distributions("policy", table, task.terminal))

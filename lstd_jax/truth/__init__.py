@@ -1,0 +1,5 @@
+"""What to measure a learned value against."""
+
+from lstd_jax.truth.monte_carlo import monte_carlo
+
+__all__ = ["monte_carlo"]
