@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 
 class Jittable(eqx.Module):
@@ -49,6 +49,22 @@ class Function(Jittable):
 def select(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
     """`jnp.where` on whole pytrees."""
     return jax.tree.map(lambda *pair: jnp.where(condition, *pair), if_true, if_false)
+
+
+def is_differentiated(value: Float[Array, ""]) -> Bool[Array, ""]:
+    """Whether a derivative with respect to `value` is being taken.
+
+    A shortcut that holds at one value, such as 0, would give a derivative of 0 there.
+    """
+    return _zero_unless_differentiated(value) > 0
+
+
+@jax.custom_jvp
+def _zero_unless_differentiated(value: Array) -> Array:
+    return jnp.zeros(())
+
+
+_zero_unless_differentiated.defjvp(lambda value, tangent: (jnp.ones(()), jnp.zeros(())))
 
 
 @jax.custom_batching.custom_vmap

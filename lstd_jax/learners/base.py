@@ -40,6 +40,10 @@ class Learner(Jittable, Generic[State]):
     def solve(self, state: State) -> ValueFunction:
         """The value function that the rows so far imply."""
 
+    def predict(self, state: State, observations: Numbers) -> Float[Array, "..."]:
+        """`solve(state)(observations)`. Control asks at every step, so a learner may be quicker."""
+        return self.solve(state)(observations)
+
     def fit(self, data: Transitions) -> ValueFunction:
         """`init`, `update` and `solve` in a row."""
         return _fit(self, require_rows(data))
@@ -95,6 +99,11 @@ class Stream(eqx.Module):
     def status(self) -> Int[Array, ""]:
         """What the rows alone say about a fit."""
         return gravest(self.fault, flag(Status.NO_DATA, ~self.started))
+
+    def requiring(self, valid: Bool[Array, ""]) -> Self:
+        """Marked `INVALID` for good unless the settings that its rows were learned under hold."""
+        fault = gravest(self.fault, flag(Status.INVALID, ~valid))
+        return type(self)(self.position, self.unbroken, self.started, fault)
 
     def accept(self, data: Transitions) -> Transitions:
         """`data` in this stream's dtype, after refusing rows of another dimension."""

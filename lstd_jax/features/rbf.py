@@ -1,0 +1,129 @@
+"""Gaussian radial basis functions."""
+
+import math
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from lstd_jax import arguments
+from lstd_jax.arguments import POSITIVE, Bounds, Numbers
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.kmeans import spread_over_unit_box
+
+
+class RBF(FeatureMap):
+    """Bumps φⱼ(x) = exp(−|x − cⱼ|² / (2·lengthscale²)).
+
+    Args:
+        centers: `(capacity, dim)`, or `(capacity,)` in one dimension.
+        lengthscale: One width, or one per dimension, in the units of the observations.
+        size: How many of the centres are in use; by default all.
+    """
+
+    centers: Float[Array, "capacity dim"]
+    lengthscale: Float[Array, "..."]
+    size: Int[Array, ""]
+
+    def __init__(self, centers: Numbers, lengthscale: Numbers, *, size: Numbers | None = None):
+        points = arguments.real("centers", centers)
+        if points.ndim not in (1, 2) or not points.size:
+            raise ValueError(f"centers must have shape (size, dim), not {points.shape}")
+        self.centers = points.reshape(len(points), -1)
+        self.lengthscale = POSITIVE.check("lengthscale", lengthscale, per_dimension=True)
+        if self.lengthscale.shape not in [(), (self.dim,)]:
+            raise ValueError(
+                f"lengthscale has {len(self.lengthscale)} entries, "
+                f"but the centers have dimension {self.dim}"
+            )
+        self.size, _ = arguments.size_and_capacity(
+            len(points) if size is None else size, len(points)
+        )
+
+    @classmethod
+    def grid(cls, bounds: Any, per_axis: Any, *, lengthscale: Numbers | None = None) -> Self:
+        """Centres on a regular grid that reaches the edges of `bounds`.
+
+        Args:
+            bounds: `(low, high)` around the observations.
+            per_axis: How many centres along every axis, or along each. One alone is in the middle.
+            lengthscale: By default, the grid's spacing along each axis.
+        """
+        bounds = low, high = arguments.box(bounds)
+        given = list(per_axis) if np.ndim(per_axis) else [per_axis] * len(low)
+        counts = [arguments.count("per_axis", each) for each in given]
+        if len(counts) != len(low):
+            raise ValueError(f"per_axis has {len(counts)} entries for {len(low)} dimensions")
+        arguments.feature_count(
+            math.prod(counts),
+            f"a grid with per_axis {per_axis} in {len(low)} dimensions",
+            "use RBF.kmeans or ELM, whose size you choose",
+        )
+        gaps = np.maximum(np.array(counts) - 1, 1)
+        index = np.arange(math.prod(counts))[:, None] // np.cumprod([1, *counts[:0:-1]])[::-1]
+        unit = np.where(np.array(counts) > 1, index % counts / gaps, 0.5)
+        spacing = (high - low) / gaps
+        return cls(_from_unit_box(unit, bounds), spacing if lengthscale is None else lengthscale)
+
+    @classmethod
+    def kmeans(
+        cls,
+        key: PRNGKeyArray,
+        bounds: Any,
+        size: Numbers,
+        *,
+        lengthscale: Numbers,
+        capacity: int | None = None,
+    ) -> Self:
+        """Any number of centres, spread over `bounds` by k-means on an equidistant grid.
+
+        The grid has about 4,096 points, and above six dimensions gives way to as many random ones.
+        The centres differ with `size`, so unlike ELM units, sizes do not share a pass.
+
+        Args:
+            key: The random key, for the starting centres.
+            bounds: `(low, high)` around the observations.
+            size: How many centres, up to 4,096. It may be traced if `capacity` is given.
+            lengthscale: One width, or one per dimension, in the units of the observations.
+            capacity: Room for centres; by default `size`.
+        """
+        bounds = arguments.box(bounds)
+        size, capacity = arguments.size_and_capacity(size, capacity)
+        unit = spread_over_unit_box(key, len(bounds[0]), size, capacity)
+        return cls(_from_unit_box(unit, bounds), lengthscale, size=size)
+
+    @property
+    def dim(self) -> int:
+        return self.centers.shape[-1]
+
+    @property
+    def capacity(self) -> int:
+        return self.centers.shape[-2]
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        # Differences are taken first: expanding the square would cancel far from the origin.
+        centers = jnp.asarray(self.centers, observation.dtype)
+        per_unit = jnp.broadcast_to(1 / jnp.asarray(self.lengthscale, observation.dtype), self.dim)
+        if self.dim > _MOST_UNROLLED:
+            return jnp.exp(-0.5 * (((observation - centers) * per_unit) ** 2).sum(-1))
+        squares = (((observation[i] - centers[:, i]) * per_unit[i]) ** 2 for i in range(self.dim))
+        return jnp.exp(-0.5 * sum(squares))
+
+    def valid(self) -> Bool[Array, ""]:
+        return POSITIVE.holds(self.lengthscale) & jnp.isfinite(self.centers).all()
+
+
+# A sum over a few axes vectorises along the centres only if it is written out.
+_MOST_UNROLLED = 16
+
+
+def _from_unit_box(unit: Any, bounds: Bounds) -> Any:
+    low, high = bounds
+    points = low + unit * (high - low)
+    # Traced bounds that are out of range show later, in `valid`.
+    return (
+        jnp.where(arguments.box_holds(bounds), points, jnp.nan)
+        if arguments.is_traced(bounds)
+        else points
+    )

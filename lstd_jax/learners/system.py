@@ -1,0 +1,210 @@
+"""The summed linear system of LSTD and its kin: keeping it accurate, and solving it."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.features.base import FeatureMap, SparseFeatureMap
+from lstd_jax.linalg.solve import guarded_solve
+from lstd_jax.linalg.whitening import Whitening
+from lstd_jax.status import Status, flag
+from lstd_jax.tracing import in_any_run, select
+
+MAX_CAPACITY = 16_384
+_SAMPLE_ROWS = 1024
+
+
+class Solution(NamedTuple):
+    """Weights in the user's coordinates, with the ridge used and how the solve ended."""
+
+    weights: Float[Array, " m"]
+    ridge: Float[Array, ""]
+    status: Int[Array, ""]
+
+
+class System(eqx.Module):
+    """A and b of (A + ridge·I)β = b, for all features up to the capacity and with no ridge yet.
+
+    Attributes:
+        whitening: The coordinates of `matrix` and `vector`. Sparse features need none.
+        matrix: A.
+        vector: b.
+        energy: Σ w·g² for each whitened feature g, the scale of the rounding in `matrix`.
+        raw_energy: Σ w·φ² for each feature as given, the scale of the rounding in the features.
+    """
+
+    whitening: Whitening | None
+    matrix: Float[Array, "m m"]
+    vector: Float[Array, " m"]
+    energy: Float[Array, " m"]
+    raw_energy: Float[Array, " m"]
+
+    @classmethod
+    def empty(
+        cls, features: FeatureMap, states: Float[Array, "rows dim"], live: Bool[Array, " rows"]
+    ) -> Self:
+        """No sums yet, in coordinates that whiten an even sample of the `live` states."""
+        m = square_capacity(features)
+        whitening = None
+        if not isinstance(features, SparseFeatureMap):
+            sample, real = _even_sample(states, live, max(_SAMPLE_ROWS, 2 * m))
+            rows = jax.lax.stop_gradient(jax.vmap(features.encode)(sample))
+            whitening = Whitening.of(jnp.where(real[:, None] & jnp.isfinite(rows), rows, 0))
+        zeros = jnp.zeros(m, states.dtype)
+        return cls(whitening, jnp.zeros((m, m), states.dtype), zeros, zeros, zeros)
+
+    def faded(self, factor: Float[Array, ""]) -> Self:
+        """All sums times `factor`."""
+        sums = (self.matrix, self.vector, self.energy, self.raw_energy)
+        return type(self)(self.whitening, *(factor * each for each in sums))
+
+    def plus(self, matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> Self:
+        """With more terms, in whitened coordinates, added to A and b."""
+        return dataclasses.replace(self, matrix=self.matrix + matrix, vector=self.vector + vector)
+
+    def admit(
+        self, rows: Float[Array, "rows m"], weight: Float[Array, " rows"], carried: Array
+    ) -> tuple[Self, Float[Array, "rows m"], Array]:
+        """Whiten rows of features that are about to be summed with these weights.
+
+        Rows unlike the whitening's sample come out huge, and would swamp the sums. The whitening
+        is then widened to cover them first, so a poor sample costs a little time and no accuracy.
+
+        Returns:
+            The system, the whitened rows, and `carried`: whitened rows that the caller kept from
+            before, such as a trace, now in the current coordinates.
+        """
+        assert self.whitening is not None
+        whitened = self.whitening(rows)
+        # The sample itself has squares that sum to at most 1.
+        strange = jnp.abs(whitened).max() > jnp.finfo(rows.dtype).eps ** -0.2
+
+        def cover() -> tuple[System, Array, Array]:
+            system, change = self._widened(rows)
+            assert system.whitening is not None
+            moved = (system, system.whitening(rows), jnp.dot(carried, change, precision="highest"))
+            return select(strange, moved, (self, whitened, carried))
+
+        system, whitened, carried = jax.lax.cond(
+            in_any_run(strange), cover, lambda: (self, whitened, carried)
+        )
+        return (
+            system.weighing(_squares(weight, whitened), _squares(weight, rows)),
+            whitened,
+            carried,
+        )
+
+    def weighing(self, energy: Float[Array, " m"], raw_energy: Float[Array, " m"]) -> Self:
+        """With more added to the two energies."""
+        return dataclasses.replace(
+            self, energy=self.energy + energy, raw_energy=self.raw_energy + raw_energy
+        )
+
+    def solve(self, features: FeatureMap, ridge: Float[Array, ""] | None) -> Solution:
+        """Solve for the features in use. A ridge of `None` is the least that the dtype can bear."""
+        used = features.in_use
+        automatic = ridge is None
+        if ridge is None:
+            ridge = jax.lax.stop_gradient(self)._least_ridge(used, features.same_units)
+        ridge = jnp.asarray(ridge, self.vector.dtype)
+        weights, doubt = self._attempt(used, ridge)
+        singular = doubt >= 1
+        if automatic:
+            # Such a ridge may steady a solution, but must not be what balances the equations.
+            singular |= ridge * jnp.abs(weights).max() > 0.1 * self._largest_target(used)
+        finite = jnp.isfinite(self.matrix).all() & jnp.isfinite(self.vector).all()
+        finite &= jnp.isfinite(self.raw_energy).all()
+        status = jnp.where(finite, flag(Status.SINGULAR, singular), jnp.int32(Status.NONFINITE))
+        return Solution(weights, ridge, status)
+
+    def _widened(self, rows: Float[Array, "rows m"]) -> tuple[Self, Float[Array, "m m"]]:
+        assert self.whitening is not None
+        whitening, change = self.whitening.widened(rows)
+        matrix = jnp.linalg.multi_dot([change.T, self.matrix, change], precision="highest")
+        vector = jnp.dot(self.vector, change, precision="highest")
+        energy = _squares(self.energy, change)
+        return type(self)(whitening, matrix, vector, energy, self.raw_energy), change
+
+    def _attempt(self, used: Bool[Array, " m"], ridge: Array) -> tuple[Array, Float[Array, ""]]:
+        """The weights under one ridge, and `guarded_solve`'s doubt about them."""
+        eps = jnp.finfo(ridge.dtype).eps
+        identity = jnp.eye(len(used), dtype=ridge.dtype)
+        if self.whitening is None:
+            system, penalty, feature_noise = self, identity, 0 * identity
+        else:
+            # Whitening stretches the ridge out of all proportion, so it is whitened as rows too.
+            total = self.energy.max()
+            share = jax.lax.stop_gradient(ridge / jnp.where(total > 0, total, 1))
+            system, _ = self._widened(jnp.sqrt(share) * identity)
+            assert system.whitening is not None
+            inverse = system.whitening.inverse
+            penalty = jnp.dot(inverse.T, inverse, precision="highest")
+            blur = 4 * eps * jnp.sqrt(self.raw_energy)[:, None] * inverse
+            feature_noise = jnp.dot(blur.T, blur, precision="highest")
+
+        magnitude = jax.lax.stop_gradient(system.energy + ridge * jnp.diag(penalty))
+        scale = jnp.where(magnitude > 0, jax.lax.rsqrt(magnitude), 1)
+        matrix = scale[:, None] * (system.matrix + ridge * penalty) * scale
+        noise = scale[:, None] * feature_noise * scale + 8 * eps * identity
+        both = used[:, None] & used
+        solution, doubt = guarded_solve(
+            jnp.where(both, matrix, identity),
+            jnp.where(used, scale * system.vector, 0),
+            jnp.where(both, noise, 0),
+        )
+        weights = scale * solution
+        if system.whitening is not None:
+            weights = jnp.dot(system.whitening.inverse, weights, precision="highest")
+        return weights, doubt
+
+    def _least_ridge(self, used: Bool[Array, " m"], same_units: bool) -> Float[Array, ""]:
+        """Start just above the features' own rounding, and climb until the solve is sound."""
+        limits = jnp.finfo(self.vector.dtype)
+        energy = jnp.where(used, self.raw_energy, 0)
+        # A ridge that suits the largest feature would flatten one that is in smaller units.
+        reference = (
+            energy.max() if same_units else energy.min(where=energy > 0, initial=energy.max())
+        )
+        resolution = max(16 * limits.eps, 1e-9)
+        lowest = jnp.maximum(resolution**2 * reference, limits.tiny**0.5)
+        highest = 64 * limits.eps * energy.sum()
+
+        def too_small(ridge: Array) -> Bool[Array, ""]:
+            return (self._attempt(used, ridge)[1] > 0.25) & (ridge < highest)
+
+        return jax.lax.while_loop(too_small, lambda ridge: 8 * ridge, lowest)
+
+    def _largest_target(self, used: Bool[Array, " m"]) -> Float[Array, ""]:
+        """The largest entry of b in the user's coordinates."""
+        vector = self.vector
+        if self.whitening is not None:
+            vector = jnp.dot(vector, self.whitening.factor, precision="highest")
+        return jnp.abs(jnp.where(used, vector, 0)).max()
+
+
+def square_capacity(features: FeatureMap) -> int:
+    """The map's capacity, if a square matrix of that order can be held."""
+    if features.capacity > MAX_CAPACITY:
+        raise ValueError(
+            f"features has capacity {features.capacity:,}, and a least-squares learner holds its "
+            f"square; the limit is {MAX_CAPACITY:,}. Use fewer features, or lj.TD"
+        )
+    return features.capacity
+
+
+def _squares(weight: Float[Array, " rows"], rows: Float[Array, "rows m"]) -> Float[Array, " m"]:
+    return jax.lax.stop_gradient(jnp.dot(weight, rows**2, precision="highest"))
+
+
+def _even_sample(states: Array, live: Bool[Array, " rows"], most: int) -> tuple[Array, Array]:
+    """Up to `most` of the live states, evenly spaced, and which of the places hold one."""
+    if len(states) <= most:
+        return states, live
+    seen = jnp.cumsum(live, dtype=jnp.int32)
+    stride = jnp.maximum(seen[-1] / most, 1)
+    rank = (jnp.arange(most) * stride).astype(jnp.int32)
+    return states[jnp.searchsorted(seen, rank + 1)], rank < seen[-1]
