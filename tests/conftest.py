@@ -8,6 +8,8 @@ import jax
 import pytest
 
 jax.config.update("jax_enable_x64", True)
+# Tests spend most of their time compiling, and this makes that several times quicker.
+jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture
