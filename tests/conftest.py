@@ -8,8 +8,14 @@ import jax
 import pytest
 
 jax.config.update("jax_enable_x64", True)
-# Tests spend most of their time compiling, and this makes that several times quicker.
+
+# Tests spend most of their time compiling, and these make that several times quicker.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 10):
+    os.environ["XLA_FLAGS"] = (
+        os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+    )
 
 
 @pytest.fixture
