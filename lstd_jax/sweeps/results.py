@@ -1,0 +1,150 @@
+"""The results of a sweep, as they fill in chunk by chunk."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from lstd_jax.status import Status
+from lstd_jax.sweeps.axes import Axes, require_name, require_room
+from lstd_jax.sweeps.program import Run
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A box of runs.
+
+    Attributes:
+        case: The number of its combination of static values.
+        seeds: Its seeds themselves, which keep their meaning when a sweep is given more.
+        box: Its start and stop along each grid axis.
+    """
+
+    case: int
+    seeds: np.ndarray
+    box: tuple[tuple[int, int], ...]
+
+    @property
+    def slices(self) -> list[slice]:
+        return [slice(*ends) for ends in self.box]
+
+
+class Results:
+    """Room for every output of every run.
+
+    Attributes:
+        values: Each output, with axes (case, seed, *grid, *its own).
+        done: Which runs have their outputs, with axes (case, seed, *grid).
+    """
+
+    def __init__(self, axes: Axes, runs: Sequence[Run], dims: Any, max_memory: int) -> None:
+        shapes = _common_shapes(runs)
+        dtypes = {k: np.result_type(*(run.outputs[k].dtype for run in runs)) for k in shapes}
+        self.axes = axes
+        self.dims = _own_dims(shapes, dims, list(axes.labels))
+        shape = (len(runs), *axes.shape)
+        each = sum(int(np.prod(shapes[name])) * dtypes[name].itemsize for name in shapes)
+        require_room(int(np.prod(shape)), each, max_memory)
+        self.values = {name: np.zeros(shape + shapes[name], dtypes[name]) for name in shapes}
+        self.done = np.zeros(shape, bool)
+        self._seeds = pd.Index(axes.seeds)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(values.nbytes for values in self.values.values())
+
+    def add(self, chunk: Chunk, outputs: Mapping[str, np.ndarray]) -> None:
+        """Fill in a chunk, but for any seeds of it that this sweep does not have."""
+        rows = self._seeds.get_indexer(chunk.seeds)
+        place = (rows[rows >= 0], *chunk.slices)
+        for name, values in self.values.items():
+            values[chunk.case][place] = outputs[name][rows >= 0]
+        self.done[chunk.case][place] = True
+
+    def missing(self, case: int, shape: tuple[int, ...]) -> Iterator[Chunk]:
+        """Chunks of at most this shape that cover the runs not done yet."""
+        cuts = [
+            [(start, min(start + step, length)) for start in range(0, length, step)]
+            for length, step in zip(self.axes.shape[1:], shape[1:], strict=True)
+        ]
+        for box in itertools.product(*cuts):
+            done = self.done[case][:, *(slice(*ends) for ends in box)]
+            seeds = self.axes.seeds[~done.reshape(len(done), -1).all(axis=1)]
+            for start in range(0, len(seeds), shape[0]):
+                yield Chunk(case, seeds[start : start + shape[0]], box)
+
+    def dataset(self) -> xr.Dataset:
+        """Everything, with its labels."""
+        labels, static = self.axes.labels, self.axes.static
+        cases = tuple(map(len, static.values()))
+        variables = {}
+        for name, values in self.values.items():
+            dims = [*static, "seed", *self.axes.grid, *self.dims[name]]
+            variable = xr.Variable(dims, values.reshape(cases + values.shape[1:]))
+            variables[name] = variable.transpose(*labels, ...)
+        return xr.Dataset(variables, labels)
+
+
+def failures(results: xr.Dataset, axes: Sequence[str]) -> list[str]:
+    """A line for each status but `OK` that some run has. With no status, one for each NaN output."""
+    outputs = {str(name): output for name, output in results.data_vars.items()}
+    statuses = [name for name in outputs if name == "status" or name.endswith("_status")]
+    meanings = {int(status): f"{status.name}: {status.message}" for status in Status}
+    faults = [
+        (name, outputs[name] == code, meanings.get(code, str(code)))
+        for name in statuses
+        for code in np.unique(outputs[name]).tolist()
+        if code != Status.OK
+    ]
+    if not statuses:
+        cause = "NaN: return a status too, to learn why"
+        faults = [(name, output.isnull(), cause) for name, output in outputs.items()]
+    lines = []
+    for name, found, cause in faults:
+        runs = found.any([dim for dim in found.dims if dim not in axes])
+        if runs.any():
+            lines.append(f"In {int(runs.sum()):,} of {runs.size:,} runs, {name} is {cause}.")
+    return lines
+
+
+def _common_shapes(runs: Sequence[Run]) -> dict[str, tuple[int, ...]]:
+    first, *others = [{k: output.shape for k, output in run.outputs.items()} for run in runs]
+    for run, shapes in zip(runs[1:], others, strict=True):
+        if shapes != first:
+            raise ValueError(
+                "fn must return the same names and shapes for all static values, but gives "
+                f"{first} for {runs[0].case} and {shapes} for {run.case}; pad them to one shape"
+            )
+    return first
+
+
+def _own_dims(
+    shapes: dict[str, tuple[int, ...]], dims: Any, axes: list[str]
+) -> dict[str, list[str]]:
+    """The names of each output's own axes."""
+    dims = {} if dims is None else dims
+    if not isinstance(dims, Mapping) or dims.keys() - shapes.keys():
+        raise ValueError(
+            f"dims must be a dict from outputs ({', '.join(shapes)}) to the names of their own "
+            f"axes, but is {dims!r:.80}"
+        )
+    named, lengths = {}, dict[str, int]()
+    for output, shape in shapes.items():
+        if output in axes:
+            raise ValueError(f"{output} is both an output and an axis; rename the output")
+        names = dims.get(output, [f"{output}_dim_{i}" for i in range(len(shape))])
+        named[output] = list(names) if isinstance(names, list | tuple) else [names]
+        for name in named[output]:
+            require_name("an axis", name)
+        if not len(shape) == len(named[output]) == len(set(named[output])):
+            raise ValueError(f"{output} has shape {shape}, so dims cannot name its axes {names}")
+        for name, length in zip(named[output], shape, strict=True):
+            if name in axes or name in shapes:
+                raise ValueError(f"dims uses the name {name}, which is taken; choose another")
+            if lengths.setdefault(name, length) != length:
+                raise ValueError(f"dims gives {name} two lengths, {lengths[name]} and {length}")
+    return named
