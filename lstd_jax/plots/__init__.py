@@ -1,0 +1,8 @@
+"""Figures for papers. Each function draws on the matplotlib axes `ax`, and returns them."""
+
+from lstd_jax.plots.bands import curves
+from lstd_jax.plots.sensitivity import heatmap
+from lstd_jax.plots.style import figure
+from lstd_jax.plots.values import surface
+
+__all__ = ["curves", "figure", "heatmap", "surface"]

@@ -1,0 +1,100 @@
+"""Curves over one setting, with a band for the spread over seeds."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib import cbook
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from lstd_jax import stats
+from lstd_jax.plots.style import COLORS, DASHES, axes_or_new, label_of
+
+_MOST_MARKERS = 20
+
+
+def curves(
+    values: xr.DataArray,
+    x: str,
+    *,
+    hue: str | None = None,
+    statistic: stats.Statistic = stats.mean,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Draw a statistic over seeds against `x`, with its interval as a band.
+
+    A cross on the top edge marks each place where a run failed, and the legend counts them.
+
+    Args:
+        values: An array with the dimensions `seed`, `x` and `hue`, and no others.
+        x: The dimension along the horizontal axis.
+        hue: A dimension that gets a curve for each of its values.
+        statistic: A function of `lj.stats`, with any options set by `functools.partial`.
+        label: The curve's name in the legend, or with `hue` the start of each name.
+        ax: Where to draw; by default a new figure. Each curve added takes the next style.
+        **style: For `Axes.plot`, such as `color`.
+    """
+    values = exactly_along(values, [x] if hue is None else [x, hue])
+    ax = axes_or_new(ax)
+    if hue is None:
+        _draw(ax, values, x, statistic, label or "", style)
+    else:
+        for index, setting in enumerate(values[hue].values):
+            name = setting if isinstance(setting, str) else f"{hue} = {label_of(setting)}"
+            name = f"{label}, {name}" if label else name
+            _draw(ax, values.isel({hue: index}), x, statistic, name, style)
+    ax.set(xlabel=ax.get_xlabel() or x, ylabel=ax.get_ylabel() or values.name)
+    ax.grid(color="0.92")
+    ax.set_axisbelow(True)
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def exactly_along(values: xr.DataArray, dims: list[str]) -> xr.DataArray:
+    """`values` with the dimensions `seed` and `dims`. To average over another would mislead."""
+    stats.require_dims("values", values, "seed", *dims)
+    if len({"seed", *dims}) <= len(dims):
+        raise ValueError(f"a plot's dimensions must differ, and not be seed, but are {dims}")
+    others = [dim for dim in values.dims if dim not in ["seed", *dims]]
+    if left := [str(dim) for dim in others if values.sizes[dim] != 1]:
+        raise ValueError(
+            f"values also varies along {', '.join(left)}; choose one value with .sel(...), "
+            "or the best with lj.stats.held_out"
+        )
+    values = values.squeeze(others).transpose("seed", *dims)
+    numeric = [dim for dim in dims if dim in values.coords and values[dim].dtype.kind in "iuf"]
+    return values.sortby(numeric) if numeric else values
+
+
+def _draw(
+    ax: Axes,
+    values: xr.DataArray,
+    x: str,
+    statistic: stats.Statistic,
+    name: str,
+    style: dict[str, Any],
+) -> None:
+    summary, places = statistic(values), values[x].values
+    if failed := int(summary["failed"].sum()):
+        note = f"× {failed:,} of {values.size:,} failed"
+        name = f"{name} ({note})" if name else note
+    number = sum(line.get_gid() == "curve" for line in ax.lines)
+    usual = {
+        "color": COLORS[number % len(COLORS)],
+        "linestyle": DASHES[number % len(DASHES)],
+        # Without a marker, a point between two failures would not show.
+        "marker": "o" if len(places) <= _MOST_MARKERS or failed else "",
+        "markersize": 3 if len(places) <= _MOST_MARKERS else 1,
+    }
+    style = usual | cbook.normalize_kwargs(style, Line2D)
+    (line,) = ax.plot(places, summary["estimate"].values, label=name, gid="curve", **style)
+    color = line.get_color()
+    ax.fill_between(places, summary["low"], summary["high"], color=color, alpha=0.2, linewidth=0)
+    if failed:
+        faults = places[summary["failed"].values > 0]
+        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "gid": "failed"}
+        ax.plot(faults, np.ones(len(faults)), "x", color=color, markersize=5, **edge)

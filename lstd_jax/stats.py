@@ -1,0 +1,181 @@
+"""Summaries over seeds, with bootstrap intervals. None of them drops a failed run in silence.
+
+Each takes one output of a sweep, such as `result.mae`, and reduces its `seed` dimension. A run has
+failed if its value is NaN or infinite. The summary is a dataset of `estimate`, the interval `low`
+to `high`, and `failed`, the number of seeds that failed.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from lstd_jax.arguments import FRACTION, choice
+
+__all__ = ["held_out", "iqm", "mean", "median", "worst"]
+
+Statistic: TypeAlias = Callable[[xr.DataArray], xr.Dataset]
+# Every statistic here is the mean of a slice of the sorted values. This gives it for n values.
+_Ranks: TypeAlias = Callable[[int], slice]
+
+_RESAMPLES = 2000
+_BATCH_NUMBERS = 2**22
+
+
+def mean(
+    values: xr.DataArray, *, confidence: float = 0.95, failed: str = "nan", better: str = "lower"
+) -> xr.Dataset:
+    """The mean over seeds, with a percentile bootstrap interval from 2,000 resamples.
+
+    Args:
+        values: An array with a `seed` dimension.
+        confidence: The level of the interval. One seed alone gives no interval.
+        failed: What a failed run does to its setting. `"nan"` makes the summary NaN, `"worst"`
+            counts the run as infinitely bad, and `"drop"` summarises the other seeds.
+        better: Whether `"lower"` or `"higher"` values are better.
+    """
+    return _summary(values, lambda n: slice(0, n), confidence, failed, better)
+
+
+def median(
+    values: xr.DataArray, *, confidence: float = 0.95, failed: str = "nan", better: str = "lower"
+) -> xr.Dataset:
+    """The median over seeds. The arguments are those of `mean`."""
+    return _summary(values, lambda n: slice((n - 1) // 2, n // 2 + 1), confidence, failed, better)
+
+
+def iqm(
+    values: xr.DataArray, *, confidence: float = 0.95, failed: str = "nan", better: str = "lower"
+) -> xr.Dataset:
+    """The interquartile mean, without the ⌊n/4⌋ lowest and highest seeds. See `mean`."""
+    return _summary(values, lambda n: slice(n // 4, n - n // 4), confidence, failed, better)
+
+
+def worst(
+    values: xr.DataArray, *, confidence: float = 0.95, failed: str = "nan", better: str = "lower"
+) -> xr.Dataset:
+    """The worst seed. See `mean`.
+
+    No resample is worse than that seed, so the interval shows only how much hangs on it.
+    """
+    ranks = (lambda n: slice(n - 1, n)) if better == "lower" else (lambda n: slice(0, 1))
+    return _summary(values, ranks, confidence, failed, better)
+
+
+def held_out(
+    values: xr.DataArray,
+    over: str | Sequence[str],
+    *,
+    choose_on: Iterable[int] | None = None,
+    by: xr.DataArray | None = None,
+    statistic: Statistic = mean,
+    better: str = "lower",
+) -> xr.DataArray:
+    """Choose the best setting on some seeds, and give its values on the others.
+
+    The best of many noisy settings looks better than it is on the seeds that chose it.
+
+    Args:
+        values: An array with a `seed` dimension.
+        over: The dimensions to choose along. Each place along the others gets its own choice.
+        choose_on: The seeds that choose; by default the first half.
+        by: What to judge settings by, such as a learning curve's mean; by default `values`.
+        statistic: How to summarise the choosing seeds. A setting where it is NaN is never chosen.
+        better: Whether `"lower"` or `"higher"` values are better.
+
+    Returns:
+        `values` on the other seeds, with the chosen setting as coordinates. It is NaN wherever
+        there was no setting to choose.
+    """
+    by = values if by is None else by
+    over = [over] if isinstance(over, str) else list(over)
+    if not over or "seed" in over:
+        raise ValueError(f"over must name the settings to choose among, but is {over}")
+    require_dims("values", values, "seed", *over)
+    require_dims("by", by, "seed", *over)
+    values, by = xr.align(values, by, join="exact")
+    seeds = values["seed"].values
+    chosen = seeds[: len(seeds) // 2] if choose_on is None else np.array(list(choose_on))
+    choosing = np.isin(seeds, chosen)
+    if not np.isin(chosen, seeds).all() or choosing.all() or not choosing.any():
+        raise ValueError(
+            f"choose_on must be some of the {len(seeds)} seeds and leave others to score on, "
+            f"but is {chosen.tolist()!r:.80}"
+        )
+    loss = _sign(better) * statistic(by.isel(seed=choosing))["estimate"]
+    best: Any = loss.where(np.isfinite(loss), np.inf).argmin(over)
+    return values.isel(seed=~choosing).isel(best).where(np.isfinite(loss).any(over))
+
+
+def require_dims(name: str, values: Any, *dims: str) -> None:
+    """Refuse all but a labelled array that has these dimensions."""
+    if not isinstance(values, xr.DataArray):
+        raise ValueError(
+            f"{name} must be an xarray.DataArray, such as result.mae of a sweep, "
+            f"but is {type(values).__name__}"
+        )
+    for dim in dims:
+        if not values.sizes.get(dim):
+            raise ValueError(f"{name} needs a dimension {dim!r}, but has {dict(values.sizes)}")
+
+
+def _sign(better: str) -> int:
+    return 1 if choice("better", better, ["lower", "higher"]) == "lower" else -1
+
+
+def _summary(
+    values: xr.DataArray, ranks: _Ranks, confidence: float, failed: str, better: str
+) -> xr.Dataset:
+    require_dims("values", values, "seed")
+    tail = (1 - FRACTION.check("confidence", confidence)) / 2
+    choice("failed", failed, ["nan", "worst", "drop"])
+    values, infinitely_bad = values.astype(float), _sign(better) * np.inf
+    sound: Any = np.isfinite(values)
+    numbers = xr.apply_ufunc(
+        functools.partial(_with_interval, ranks=ranks, tail=tail),
+        values.where(sound, infinitely_bad if failed == "worst" else np.nan),
+        input_core_dims=[["seed"]],
+        output_core_dims=[[], [], []],
+    )
+    summary = xr.Dataset(dict(zip(["estimate", "low", "high"], numbers, strict=True)))
+    if failed == "nan":
+        summary = summary.where(sound.all("seed"))
+    return summary.assign(failed=(~sound).sum("seed"))
+
+
+def _with_interval(values: np.ndarray, ranks: _Ranks, tail: float) -> tuple[np.ndarray, ...]:
+    """The statistic and its interval along the last axis, without the NaNs."""
+    rows = np.sort(values.reshape(-1, values.shape[-1]))
+    lengths = (~np.isnan(rows)).sum(-1)
+    found = np.full((3, len(rows)), np.nan)
+    step = _BATCH_NUMBERS // _RESAMPLES
+    for n in np.unique(lengths[lengths > 0]):
+        alike = np.flatnonzero(lengths == n)
+        found[0, alike] = rows[alike, ranks(n)].mean(-1)
+        for start in range(0, len(alike) if n > 1 else 0, step):
+            batch = alike[start : start + step]
+            resampled = _resampled(rows[batch, :n], ranks(n))
+            # Interpolating between infinite values would give NaN.
+            found[1:, batch] = np.quantile(resampled, [tail, 1 - tail], axis=1, method="nearest")
+    return tuple(found.reshape(3, *values.shape[:-1]))
+
+
+def _resampled(rows: np.ndarray, kept: slice) -> np.ndarray:
+    """The statistic of each sorted row in each resample.
+
+    A resample is a count of draws for each rank, so one matrix product serves all the rows.
+    """
+    n, infinite = rows.shape[1], np.isinf(rows)
+    random, step = np.random.default_rng(0), max(1, _BATCH_NUMBERS // n)
+    parts = []
+    for start in range(0, _RESAMPLES, step):
+        draws = random.multinomial(n, np.full(n, 1 / n), min(step, _RESAMPLES - start))
+        counts = np.diff(draws.cumsum(-1).clip(kept.start, kept.stop), prepend=kept.start)
+        weights = counts.T / (kept.stop - kept.start)
+        means = np.where(infinite, 0, rows) @ weights
+        if infinite.any():
+            means[infinite @ weights > 0] = rows[infinite][0]
+        parts.append(means)
+    return np.concatenate(parts, axis=1)
