@@ -1,0 +1,67 @@
+"""Several feature maps as one."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from lstd_jax import arguments
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.custom import Features, as_features
+from lstd_jax.status import Status
+
+
+class Join(FeatureMap):
+    """The features in use of several maps, end to end: `Join(Constant(), RBF.grid(...))`.
+
+    Under `vmap`, only the sizes of the last map share one pass over the data.
+
+    Args:
+        parts: Feature maps, or plain functions of one observation.
+    """
+
+    parts: tuple[FeatureMap, ...]
+
+    def __init__(self, *parts: Features) -> None:
+        if not parts:
+            raise ValueError("parts is empty; give Join at least one feature map")
+        maps = tuple(map(as_features, parts))
+        dims = sorted({part.dim for part in maps if part.dim is not None})
+        if len(dims) > 1:
+            raise ValueError(f"parts must be built for one dimension, but are built for {dims}")
+        self.parts = tuple(part.for_dimension(dims[0]) for part in maps) if dims else maps
+        arguments.feature_count(self.capacity or 0, "joining these maps", "use smaller ones")
+
+    @property
+    def dim(self) -> Any:
+        return next((part.dim for part in self.parts if part.dim is not None), None)
+
+    @property
+    def capacity(self) -> Any:
+        capacities = [part.capacity for part in self.parts]
+        return None if None in capacities else sum(capacities)
+
+    @property
+    def size(self) -> Any:
+        return None if self.capacity is None else sum(part.size for part in self.parts)
+
+    @property
+    def same_units(self) -> bool:  # type: ignore[override]
+        return all(part.same_units for part in self.parts)
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        features, start = jnp.zeros(self.capacity, observation.dtype), jnp.int32(0)
+        # Each map writes over whatever the one before it does not use.
+        for part in self.parts:
+            features = jax.lax.dynamic_update_slice(features, part.encode(observation), [start])
+            start += jnp.int32(part.size)
+        return features
+
+    def for_dimension(self, dim: int) -> Self:
+        if self.dim is None:
+            return type(self)(*(part.for_dimension(dim) for part in self.parts))
+        return super().for_dimension(dim)
+
+    def valid(self) -> Bool[Array, ""]:
+        return (jnp.array([part.status for part in self.parts]) == Status.OK).all()

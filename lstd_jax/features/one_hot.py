@@ -1,0 +1,62 @@
+"""A table: one feature for each state."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax import arguments
+from lstd_jax.arguments import Bounds
+from lstd_jax.features.base import SparseFeatureMap, to_unit_box
+
+
+class OneHot(SparseFeatureMap):
+    """One feature for each point of a grid. The point nearest the observation is active.
+
+    `OneHot(n)` is a table for the states 0, 1, …, n − 1. The last axis counts fastest. An
+    observation more than half a step beyond the grid has no feature, and so gives NaN.
+
+    Args:
+        per_axis: How many points along every axis, or along each.
+        bounds: The grid's first and last point. By default its points are whole numbers from 0.
+    """
+
+    bounds: Bounds
+    per_axis: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, per_axis: Any, bounds: Any = None) -> None:
+        given = list(per_axis) if np.ndim(per_axis) else [per_axis]
+        counts = [arguments.count("per_axis", each, least=2) for each in given]
+        self.bounds = arguments.box((0, [n - 1.0 for n in counts]) if bounds is None else bounds)
+        self.per_axis = tuple(counts if np.ndim(per_axis) else counts * self.dim)
+        if len(self.per_axis) != self.dim:
+            raise ValueError(f"per_axis has {len(counts)} entries for {self.dim} dimensions")
+        arguments.feature_count(
+            self.capacity, f"a table with per_axis {self.per_axis}", "use fewer points, or Tiles"
+        )
+
+    @property
+    def dim(self) -> int:
+        return self.bounds[0].shape[-1]
+
+    @property
+    def capacity(self) -> int:
+        return math.prod(self.per_axis)
+
+    def active(self, observation: Float[Array, " dim"]) -> Int[Array, " 1"]:
+        point = self._nearest(observation).astype(jnp.int32)
+        return jnp.ravel_multi_index(tuple(point), self.per_axis, mode="clip")[None]
+
+    def covers(self, observation: Float[Array, " dim"]) -> Bool[Array, ""]:
+        point = self._nearest(observation)
+        return ((point >= 0) & (point < np.array(self.per_axis))).all()
+
+    def valid(self) -> Bool[Array, ""]:
+        return arguments.box_holds(self.bounds)
+
+    def _nearest(self, observation: Float[Array, " dim"]) -> Float[Array, " dim"]:
+        gaps = np.array(self.per_axis, observation.dtype) - 1
+        return jnp.floor(to_unit_box(observation, self.bounds) * gaps + 0.5)
