@@ -13,17 +13,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax import finite
 from lstd_jax.arguments import UNIT, Bounds, Numbers, is_traced, real
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.lattice import Lattice, TablePolicy
+from lstd_jax.envs.lattice import Lattice, TableFeatures, TablePolicy
 from lstd_jax.envs.standard import evaluated_policy
 from lstd_jax.envs.stepping import as_policy
 
 _SUM_TOLERANCE = 1e-5
-
-ENDLESS = (
-    "the value is not determined at this precision: gamma is 1, or too near it, and from some "
-    "state the episode never ends, or takes too long to. Lower gamma, mark absorbing states as "
-    "terminal, or compute in float64"
-)
 
 
 class Outcomes(NamedTuple):
@@ -97,8 +91,7 @@ class FiniteTask(Env):
         """The exact value of `policy`, by default the task's own: see `standard_policies`."""
         gamma = checked_gamma(gamma)
         policy = evaluated_policy(self, gamma) if policy is None else policy
-        values = _value(self.chain(policy), gamma)
-        return self.lattice.look_up(unless_nan(values, ENDLESS), states)
+        return self.lattice.look_up(solve(self.chain(policy), gamma), states)
 
     def optimal_value(self, states: Numbers, gamma: Numbers) -> Float[Array, "..."]:
         """V*, by value iteration."""
@@ -118,6 +111,16 @@ class FiniteTask(Env):
                 f"probabilities must have shape (states, actions) = {shape}, not {table.shape}"
             )
         return TablePolicy(self.lattice, distributions("probabilities", table, self.terminal))
+
+    def table_features(self, features: Numbers) -> TableFeatures:
+        """The feature map with a row of features for each of `all_states()`."""
+        table = real("features", features)
+        if table.ndim != 2 or len(table) != self.lattice.size or not table.size:
+            raise ValueError(
+                f"features must have shape ({self.lattice.size}, features), with a row for each "
+                f"state, terminal ones included, not {table.shape}"
+            )
+        return TableFeatures(self.lattice, table)
 
     def start_distribution(self) -> Float[Array, " states"]:
         """How likely an episode is to start in each state."""
@@ -143,7 +146,11 @@ class FiniteTask(Env):
                 "exact methods need a policy with a probabilities(observation) method; "
                 "env.table_policy(array) makes one"
             )
-        return _chain(self, policy)
+        chain = _chain(self, policy)
+        unless_nan(
+            chain.reward, "the policy's probabilities must not be negative and must sum to 1"
+        )
+        return chain
 
     def _listed(self, index: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
         successor, *numbers = self.outcomes(index, action)
@@ -196,6 +203,16 @@ def unless_nan(result: Array, cause: str) -> Array:
     if not is_traced(result) and np.isnan(result).any():
         raise ValueError(cause)
     return result
+
+
+def solve(chain: finite.Chain, gamma: Numbers) -> Float[Array, " states"]:
+    """`finite.value`, with its result checked."""
+    return unless_nan(
+        _value(chain, gamma),
+        "the value is not determined at this precision: gamma is 1, or too near it, and from some "
+        "state the episode never ends, or takes too long to. Lower gamma, mark absorbing states as "
+        "terminal, or compute in float64",
+    )
 
 
 def optimize(model: finite.Model, gamma: Numbers) -> tuple[Array, Array]:

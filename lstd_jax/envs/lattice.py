@@ -1,7 +1,7 @@
-"""The states of a finite task as evenly spaced points, and policies that look them up."""
+"""The states of a finite task as evenly spaced points, and tables that are looked up by them."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.arguments import Numbers, floats, is_traced
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.policies import Policy
 
 
@@ -74,3 +75,22 @@ class TablePolicy(Policy):
 
     def probabilities(self, observation: Float[Array, " dim"]) -> Float[Array, " actions"]:
         return self.lattice.look_up(self.table, observation)
+
+
+class TableFeatures(FeatureMap):
+    """Features that are listed for each state of a finite task."""
+
+    lattice: Lattice
+    table: Float[Array, "states capacity"]
+    same_units: ClassVar[bool] = False
+
+    @property
+    def dim(self) -> int:
+        return len(self.lattice.shape)
+
+    @property
+    def capacity(self) -> int:
+        return self.table.shape[-1]
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        return self.lattice.look_up(self.table, observation).astype(observation.dtype)

@@ -1,0 +1,33 @@
+"""The chain of Boyan (2002), on which LSTD(λ) was first shown."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from lstd_jax.envs.finite_task import FiniteTask, Outcomes
+from lstd_jax.envs.lattice import Lattice, TableFeatures
+
+
+class BoyanChain(FiniteTask):
+    """Fall from state 12 to state 0, which is terminal.
+
+    The only action goes down one state or two with equal odds and pays −3, but the step from 1 to
+    0 pays −2. At γ = 1, V(s) = −2s.
+    """
+
+    lattice: ClassVar[Lattice] = Lattice((13,))
+    terminal: ClassVar[tuple[int]] = (0,)
+    starts: ClassVar[range] = range(12, 13)
+    num_actions: ClassVar[int] = 1
+    max_steps: ClassVar[None] = None
+
+    def outcomes(self, index: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
+        successor = jnp.maximum(index - np.array([1, 2]), 0)
+        return Outcomes(successor, 0.5, jnp.where(index == 1, -2, -3))
+
+    def features(self) -> TableFeatures:
+        """Triangles that peak at 12, 8, 4 and 0. At γ = 1, weights (−24, −16, −8, 0) are exact."""
+        distance = abs(np.arange(13)[:, None] - [12, 8, 4, 0])
+        return self.table_features(np.maximum(1 - distance / 4, 0))

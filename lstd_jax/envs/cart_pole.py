@@ -1,0 +1,52 @@
+"""The cart and pole, as Gymnasium's CartPole-v1 has it."""
+
+import math
+from typing import ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from lstd_jax.arguments import Bounds, count, floats
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.mechanics import symmetric, uniform
+
+
+class CartPole(Env):
+    """Balance a pole on a cart. The state is (x, ẋ, θ, θ̇).
+
+    Action 0 pushes left and 1 right. Every step pays 1, and the episode terminates when the cart
+    is beyond ±2.4 or the pole beyond ±12°. Nothing limits the speeds, so `bounds` gives the range
+    that they usually keep to.
+    """
+
+    max_steps: int = eqx.field(static=True)
+    num_actions: ClassVar[int] = 2
+
+    def __init__(self, *, max_steps: int = 500) -> None:
+        self.max_steps = count("max_steps", max_steps)
+
+    @property
+    def bounds(self) -> Bounds:
+        return symmetric(2.4, 3, 0.21, 3.5)
+
+    def reset(self, key: PRNGKeyArray) -> Float[Array, " 4"]:
+        return uniform(key, *symmetric(0.05, 0.05, 0.05, 0.05))
+
+    def step(
+        self, key: PRNGKeyArray, state: Float[Array, " 4"], action: Int[Array, ""]
+    ) -> tuple[Float[Array, " 4"], Float[Array, ""], Bool[Array, ""]]:
+        state = floats("state", state)
+        state += 0.02 * _rate(state, jnp.where(action == 1, 10, -10).astype(state.dtype))
+        failed = (abs(state[0]) > 2.4) | (abs(state[2]) > math.radians(12))
+        return state, jnp.ones((), state.dtype), failed
+
+
+def _rate(state: Float[Array, " 4"], force: Float[Array, ""]) -> Float[Array, " 4"]:
+    gravity, pole_mass, total_mass, half_length = 9.8, 0.1, 1.1, 0.5
+    share = pole_mass / total_mass
+    _, velocity, angle, spin = state
+    sin, cos = jnp.sin(angle), jnp.cos(angle)
+    push = force / total_mass + share * half_length * spin**2 * sin
+    spin_rate = (gravity * sin - push * cos) / (half_length * (4 / 3 - share * cos**2))
+    return jnp.stack([velocity, push - share * half_length * spin_rate * cos, spin, spin_rate])

@@ -1,0 +1,54 @@
+"""The inverted pendulum of Lagoudakis and Parr (2003)."""
+
+import math
+from typing import ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from lstd_jax.arguments import Bounds, count, floats
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.mechanics import runge_kutta, symmetric, uniform
+
+
+class Pendulum(Env):
+    """Keep a pendulum upright by pushing its cart. The state is (θ, θ̇), and the paper's γ is 0.95.
+
+    Actions 0 to 2 push with u = −50, 0 or 50 newtons, plus noise uniform on ±10, for 0.1 s:
+
+        θ̈ = (g sin θ − α m l θ̇² sin(2θ)/2 − α u cos θ) / (4l/3 − α m l cos² θ)
+
+    Passing the horizontal pays −1 and terminates. Other steps pay 0.
+    """
+
+    max_steps: int = eqx.field(static=True)
+    num_actions: ClassVar[int] = 3
+
+    def __init__(self, *, max_steps: int = 3000) -> None:
+        self.max_steps = count("max_steps", max_steps)
+
+    @property
+    def bounds(self) -> Bounds:
+        return symmetric(math.pi / 2, 6)
+
+    def reset(self, key: PRNGKeyArray) -> Float[Array, " 2"]:
+        return uniform(key, *symmetric(0.2, 0.2))
+
+    def step(
+        self, key: PRNGKeyArray, state: Float[Array, " 2"], action: Int[Array, ""]
+    ) -> tuple[Float[Array, " 2"], Float[Array, ""], Bool[Array, ""]]:
+        state = floats("state", state)
+        force = (50 * (action - 1) + uniform(key, -10, 10)).astype(state.dtype)
+        state = runge_kutta(lambda state: _rate(state, force), state, 0.1)
+        fallen = abs(state[0]) > math.pi / 2
+        return state, jnp.where(fallen, -1, 0).astype(state.dtype), fallen
+
+
+def _rate(state: Float[Array, " 2"], force: Float[Array, ""]) -> Float[Array, " 2"]:
+    gravity, mass, cart_mass, length = 9.8, 2.0, 8.0, 0.5
+    alpha = 1 / (mass + cart_mass)
+    angle, spin = state
+    sin, cos = jnp.sin(angle), jnp.cos(angle)
+    torque = gravity * sin - alpha * cos * (mass * length * spin**2 * sin + force)
+    return jnp.stack([spin, torque / (length * (4 / 3 - alpha * mass * cos**2))])

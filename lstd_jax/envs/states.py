@@ -1,0 +1,38 @@
+"""An environment's own states, as users hand them over."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from lstd_jax.arguments import numeric
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.stepping import reset
+
+
+def state_like(env: Env) -> Any:
+    """The shapes and dtypes of one state."""
+    return jax.eval_shape(lambda key: reset(key, env), jax.random.key(0))
+
+
+def as_states(name: str, env: Env, states: Any) -> Any:
+    """A stack of states, with the shapes and kinds of number that `reset` gives."""
+
+    def conform(one: jax.ShapeDtypeStruct, many: Any) -> Array:
+        if jax.dtypes.issubdtype(one.dtype, jax.dtypes.prng_key):
+            return many
+        many = numeric(name, many)
+        fractional = jnp.issubdtype(many.dtype, jnp.floating)
+        if fractional and not jnp.issubdtype(one.dtype, jnp.floating):
+            raise ValueError(f"{name} must be the environment's own, of {one.dtype}, not floats")
+        if one.shape == (1,) and many.ndim == 1:
+            many = many[:, None]
+        if not many.ndim or many.shape[1:] != one.shape:
+            raise ValueError(
+                f"{name} must stack states of shape {one.shape} along a first axis, "
+                f"but have shape {many.shape}"
+            )
+        return jnp.asarray(many) if fractional else jnp.asarray(many, one.dtype)
+
+    return jax.tree.map(conform, state_like(env), states)

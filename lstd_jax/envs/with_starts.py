@@ -1,0 +1,109 @@
+"""Any task, with episodes that start where you choose."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from lstd_jax.arguments import Bounds, box, count
+from lstd_jax.envs import mechanics
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.finite_task import FiniteTask
+from lstd_jax.envs.states import as_states, state_like
+from lstd_jax.tracing import Function
+
+
+class WithStarts(Env):
+    """A task with other start states, for data that cover more than its own episodes would.
+
+    Args:
+        env: The task.
+        starts: The task's own states, stacked along a first axis and drawn from uniformly, or a
+            function `starts(key) -> state`.
+        max_steps: The step at which an episode is truncated. By default, the task's.
+    """
+
+    env: Env
+    starts: Any
+    max_steps: int | None = eqx.field(static=True)
+
+    def __init__(self, env: Env, starts: Any, *, max_steps: int | None = None) -> None:
+        self.env = _task(env)
+        self.max_steps = env.max_steps if max_steps is None else count("max_steps", max_steps)
+        if callable(starts):
+            self.starts = Function("starts", starts)
+            ours, theirs = _state_shapes(self), _state_shapes(env)
+            if ours != theirs:
+                raise ValueError(f"starts must give states of shape {theirs}, not {ours}")
+            return
+        starts = as_states("starts", env, starts)
+        lengths = {len(leaf) for leaf in jax.tree.leaves(starts)}
+        if len(lengths) > 1 or 0 in lengths:
+            raise ValueError(f"starts must be one stack of at least one state, not {lengths}")
+        if isinstance(env, FiniteTask):
+            starts = env.lattice.look_up(env.all_states(), starts)
+        self.starts = starts
+
+    @classmethod
+    def uniform(cls, env: Env, bounds: Any = None, *, max_steps: int | None = None) -> Self:
+        """Start anywhere in a box of states, or in any non-terminal state of a finite task.
+
+        Args:
+            env: The task.
+            bounds: `(low, high)` around states, not observations. By default the task's
+                `state_bounds`, or its `bounds` if it has none and observes its states as they are.
+            max_steps: The step at which an episode is truncated. By default, the task's.
+        """
+        if isinstance(_task(env), FiniteTask):
+            if bounds is not None:
+                raise ValueError("bounds do not suit a finite task; use WithStarts(env, states)")
+            return cls(env, FiniteTask.evaluation_states(env), max_steps=max_steps)
+        if bounds is None:
+            if not hasattr(env, "state_bounds") and type(env).observe is not Env.observe:
+                raise ValueError(
+                    f"{type(env).__name__}'s bounds are around its observations, not its states; "
+                    "give bounds around the states, or use WithStarts(env, starts)"
+                )
+            bounds = getattr(env, "state_bounds", env.bounds)
+        like = state_like(env)
+        if not jnp.issubdtype(getattr(like, "dtype", int), jnp.floating):
+            raise ValueError("uniform needs states that are floats; use WithStarts(env, starts)")
+        corners = box(bounds)
+        if len(corners[0]) not in (1, like.size):
+            raise ValueError(f"bounds have {len(corners[0])} dimensions, but states {like.size}")
+        low, high = (jnp.resize(corner, like.shape) for corner in corners)
+        return cls(env, eqx.Partial(mechanics.uniform, low=low, high=high), max_steps=max_steps)
+
+    @property
+    def num_actions(self) -> int | None:
+        return self.env.num_actions
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.env.bounds
+
+    def reset(self, key: PRNGKeyArray) -> Any:
+        if isinstance(self.starts, Function):
+            return self.starts(key)
+        index = jax.random.randint(key, (), 0, len(jax.tree.leaves(self.starts)[0]), jnp.int32)
+        return jax.tree.map(lambda stack: stack[index], self.starts)
+
+    def step(
+        self, key: PRNGKeyArray, state: Any, action: Any
+    ) -> tuple[Any, Float[Array, ""], Bool[Array, ""]]:
+        return self.env.step(key, state, action)
+
+    def observe(self, state: Any) -> Float[Array, " dim"]:
+        return self.env.observe(state)
+
+
+def _task(env: Any) -> Env:
+    if not isinstance(env, Env):
+        raise ValueError(f"env must be an instance of lj.envs.Env, but is {env!r:.80}")
+    return env
+
+
+def _state_shapes(env: Env) -> Any:
+    return jax.tree.map(lambda leaf: leaf.shape, state_like(env))

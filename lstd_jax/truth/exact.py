@@ -1,0 +1,203 @@
+"""The exact value of a finite task, its TD fixed point, and the standard error measures."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from lstd_jax import finite
+from lstd_jax.arguments import UNIT, Numbers, floats, real
+from lstd_jax.envs.finite_task import FiniteTask, checked_gamma, distributions, solve, unless_nan
+from lstd_jax.envs.standard import standard_policies
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.custom import Features, as_features
+from lstd_jax.linalg.solve import guarded_solve
+from lstd_jax.status import Status, flag, gravest
+from lstd_jax.tracing import Jittable
+from lstd_jax.value import ValueFunction
+
+_dot = functools.partial(jnp.matmul, precision="highest")
+
+
+class Exact(Jittable):
+    """What can be known exactly about one policy on a finite task.
+
+    With P and r the policy's transitions and rewards, T V = r + γ P V is its Bellman operator, and
+    ‖x‖² = Σ d(s) x(s)². The measures take a `ValueFunction`, a function of one state, or an array
+    with an entry for each of `states`. Build this once, outside the runs that it measures.
+
+    Args:
+        env: A finite task.
+        gamma: The discount.
+        policy: The policy to evaluate, with a `probabilities` method. By default, the task's own.
+        behaviour: The policy that gathers the data, and so sets d. By default the task's own if
+            it is off-policy, and otherwise `policy`.
+        distribution: d itself, in place of `behaviour`.
+
+    Attributes:
+        states: The task's `evaluation_states()`.
+        values: V = T V at each.
+        distribution: d, the long-run share of `lj.rollout`'s rows that start at each. That is the
+            stationary distribution or, if episodes end, their normalised visits.
+    """
+
+    states: Float[Array, "states dim"]
+    values: Float[Array, " states"]
+    distribution: Float[Array, " states"]
+    gamma: Float[Array, ""]
+    _chain: finite.Chain
+
+    def __init__(
+        self,
+        env: FiniteTask,
+        *,
+        gamma: Numbers,
+        policy: Any = None,
+        behaviour: Any = None,
+        distribution: Numbers | None = None,
+    ) -> None:
+        if not isinstance(env, FiniteTask):
+            raise ValueError(
+                f"env must be a finite task, such as lj.envs.FiniteMDP, but is {env!r:.80}; "
+                "lj.truth.monte_carlo serves the others"
+            )
+        if behaviour is not None and distribution is not None:
+            raise ValueError("give behaviour or distribution, not both: one sets the other")
+        self.gamma = checked_gamma(gamma)
+        if policy is None or hasattr(env, "behaviour_policy"):
+            acting, target = standard_policies(env, self.gamma)
+            if policy is None:
+                policy = acting if target is None else target
+            if behaviour is None and target is not None:
+                behaviour = acting
+
+        chain = env.chain(policy)
+        self.states = env.evaluation_states()
+        kept = _indices(env, self.states)
+        self._chain = _restrict(chain, kept)
+        self.values = solve(self._chain, self.gamma)
+        if distribution is None:
+            walked = chain if behaviour is None else env.chain(behaviour)
+            shares = _visits(env, walked, kept)
+            shares = unless_nan(shares, "the chain mixes too slowly; compute in float64")
+        else:
+            shares = self._per_state("distribution", real("distribution", distribution))
+            shares = distributions("distribution", shares)
+        self.distribution = jnp.asarray(shares, self.values.dtype)
+
+    def msve(self, value: Any) -> Float[Array, ""]:
+        """The mean squared value error, ‖V̂ − V‖²."""
+        return _dot(self.distribution, (self._estimates(value) - self.values) ** 2)
+
+    def msbe(self, value: Any) -> Float[Array, ""]:
+        """The mean squared Bellman error, ‖T V̂ − V̂‖²."""
+        return _dot(self.distribution, _bellman_error(self, self._estimates(value)) ** 2)
+
+    def mspbe(self, value: Any, features: Features | None = None) -> Float[Array, ""]:
+        """The mean squared projected Bellman error, ‖Π (T V̂ − V̂)‖².
+
+        Π projects on the span of `features`, by default the value's own. They may be dependent.
+        """
+        if features is None and not isinstance(value, ValueFunction):
+            raise ValueError("mspbe needs features, unless value is a ValueFunction")
+        features = self._features(value.features if features is None else features)
+        return _mspbe(self, features, self._estimates(value))
+
+    def fixed_point(self, features: Features, *, trace_decay: Numbers = 0.0) -> ValueFunction:
+        """Where TD(λ) and LSTD(λ) end up with endless data. At λ = 1 it is the least MSVE.
+
+            Φᵀ D (I − γλP)⁻¹ (r + γ P Φ w − Φ w) = 0
+
+        Dependent features leave a choice of weights w, which all give visited states one value.
+        """
+        return _fixed_point(self, self._features(features), UNIT.check("trace_decay", trace_decay))
+
+    def _features(self, features: Features) -> FeatureMap:
+        return as_features(features).for_dimension(self.states.shape[-1])
+
+    def _estimates(self, value: Any) -> Float[Array, " states"]:
+        if isinstance(value, ValueFunction):
+            return value(self.states)
+        values = jax.vmap(value)(self.states) if callable(value) else value
+        return self._per_state("value", floats("value", values))
+
+    def _per_state(self, name: str, array: Any) -> Any:
+        if array.shape not in [self.values.shape, (*self.values.shape, 1)]:
+            raise ValueError(
+                f"{name} must give one number for each of the {len(self.values)} states in "
+                f"`states`, but has shape {array.shape}"
+            )
+        return array.ravel()
+
+
+@jax.jit
+def _indices(env: FiniteTask, states: Array) -> Array:
+    return env.lattice.index(states)
+
+
+@jax.jit
+def _restrict(chain: finite.Chain, kept: Array) -> finite.Chain:
+    """The chain without some terminal states. Steps into them have probability 0 already."""
+    successor = jnp.searchsorted(kept, chain.successor[kept]).clip(max=len(kept) - 1)
+    return finite.Chain(successor, chain.probability[kept], chain.reward[kept], chain.reach)
+
+
+@jax.jit
+def _visits(env: FiniteTask, chain: finite.Chain, kept: Array) -> Float[Array, " states"]:
+    return finite.distribution(chain, env.start_distribution(), env.max_steps)[kept]
+
+
+@jax.jit
+def _bellman_error(exact: Exact, estimates: Array) -> Float[Array, " states"]:
+    return finite.backup(exact._chain, estimates, exact.gamma) - estimates
+
+
+def _basis(
+    exact: Exact, features: FeatureMap
+) -> tuple[Float[Array, "states rank"], Float[Array, "capacity rank"], Bool[Array, " rank"]]:
+    """Features with the same span, orthonormal under d; their weights; and which of them are 0.
+
+    Working in these keeps the features' condition number from being squared.
+    """
+    table = jnp.where(features.in_use, features(exact.states), 0)
+    # Any basis of the span gives the same answers, so the choice needs no derivative.
+    weighted = jax.lax.stop_gradient(jnp.sqrt(exact.distribution)[:, None] * table)
+    weighted = jnp.where(jnp.isfinite(weighted), weighted, 0)
+    units = abs(weighted).max(0)
+    units = jnp.where(units > 0, units, jnp.inf)
+    _, lengths, directions = jnp.linalg.svd(weighted / units, full_matrices=False)
+    rounding = jnp.finfo(table.dtype).eps * (10 + max(table.shape) ** 0.5)
+    null = lengths <= rounding * lengths[0]
+    weights = directions.T / units[:, None] / jnp.where(null, jnp.inf, lengths)
+    return _dot(table, weights), weights, null
+
+
+@jax.jit
+def _mspbe(exact: Exact, features: FeatureMap, estimates: Array) -> Float[Array, ""]:
+    basis, _, null = _basis(exact, features)
+    tests = basis.T * exact.distribution
+    moments = _dot(tests, _bellman_error(exact, estimates))
+    # The Gram matrix is the identity in value, but not in derivative.
+    error = _dot(moments, jnp.linalg.solve(_dot(tests, basis) + jnp.diag(null), moments))
+    return jnp.where(features.status == Status.INVALID, jnp.nan, error)
+
+
+@jax.jit
+def _fixed_point(exact: Exact, features: FeatureMap, trace_decay: Array) -> ValueFunction:
+    chain, gamma = exact._chain, exact.gamma
+    basis, weights, null = _basis(exact, features)
+    onward = jax.lax.map(functools.partial(finite.expect, chain), basis.T).T
+    steps = jnp.column_stack([basis - gamma * onward, chain.reward])
+    system = _dot(
+        basis.T * exact.distribution, finite.accumulate(chain, steps, gamma * trace_decay)
+    )
+    noise = 10 * jnp.finfo(basis.dtype).eps * jnp.eye(len(null), dtype=basis.dtype)
+    solution, doubt = guarded_solve(system[:, :-1] + jnp.diag(null), system[:, -1], noise)
+    status = gravest(
+        flag(Status.INVALID, ~UNIT.holds(trace_decay) | ~UNIT.holds(gamma)),
+        flag(Status.NONFINITE, ~jnp.isfinite(system).all()),
+        flag(Status.SINGULAR, doubt >= 1),
+    )
+    return ValueFunction(features, _dot(weights, solution), status=status)
