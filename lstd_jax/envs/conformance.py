@@ -81,7 +81,7 @@ def _signatures(env: Env, policy: Any) -> Iterator[str]:
         return
     next_state, reward, terminated = result
     if _layout(next_state) != _layout(state):
-        yield f"step returns a state like {_layout(next_state)}, but reset one like {_layout(state)}"
+        yield f"step gives a state like {_layout(next_state)}, but reset like {_layout(state)}"
     for name, value in [("reward", reward), ("terminated", terminated)]:
         if getattr(value, "shape", None) != ():
             yield f"{name} must be a scalar, but is {_layout(value)}"

@@ -90,19 +90,19 @@ class SparseFeatureMap(FeatureMap):
     def active(self, observation: Float[Array, " dim"]) -> Int[Array, " active"]:
         """The distinct indices at which the features are 1."""
 
+    def covers(self, observation: Float[Array, " dim"]) -> Bool[Array, ""]:
+        """Whether `active` means anything here. An index cannot be NaN, so callers must ask."""
+        return ~jnp.isnan(observation).any()
+
     def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
         features = jnp.zeros(self.capacity, observation.dtype).at[self.active(observation)].set(1)
-        return _unless_nan(observation, features)
+        return jnp.where(self.covers(observation), features, jnp.nan)
 
     def dot(
         self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
     ) -> Float[Array, ""]:
-        return _unless_nan(observation, jnp.asarray(weights)[self.active(observation)].sum())
-
-
-def _unless_nan(observation: Array, result: Array) -> Array:
-    """An index cannot be NaN, so a missing observation would pass for a real one."""
-    return jnp.where(jnp.isnan(observation).any(), jnp.nan, result)
+        total = jnp.asarray(weights)[self.active(observation)].sum()
+        return jnp.where(self.covers(observation), total, jnp.nan)
 
 
 def to_unit_box(observation: Float[Array, " dim"], bounds: Bounds) -> Float[Array, " dim"]:

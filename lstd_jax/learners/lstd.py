@@ -14,6 +14,7 @@ from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, observed
 from lstd_jax.learners.system import System
 from lstd_jax.learners.walk import Path, walk
+from lstd_jax.linalg.products import summed_outer
 from lstd_jax.linalg.recurrence import linear_recurrence
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run, is_differentiated
@@ -125,7 +126,7 @@ class LSTD(Learner[LSTDState]):
             return (weight * path.ratio)[:, None] * here, trace
 
         weighted, trace = jax.lax.cond(self._needs_traces(), with_traces, without_traces)
-        matrix = jnp.dot(weighted.T, here - discount[:, None] * there, precision="highest")
+        matrix = summed_outer(weighted, here - discount[:, None] * there)
         return system.plus(matrix, jnp.dot(path.reward, weighted, precision="highest")), trace
 
     def _absorb_sparse(
@@ -137,6 +138,7 @@ class LSTD(Learner[LSTDState]):
         here, there = active[:-1], active[1:]
         mass = (weight * path.ratio)[:, None]
         visits = jax.lax.stop_gradient(jnp.zeros_like(trace).at[here].add(mass))
+        visits = jnp.where(jax.vmap(features.covers)(path.points).all(), visits, jnp.nan)
         system = system.faded(kept).weighing(visits, visits)
 
         def with_traces() -> tuple[Array, Array, Array]:

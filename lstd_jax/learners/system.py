@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
+from lstd_jax.linalg.products import summed_squares
 from lstd_jax.linalg.solve import guarded_solve
 from lstd_jax.linalg.whitening import Whitening
 from lstd_jax.status import Status, flag
@@ -16,6 +17,9 @@ from lstd_jax.tracing import in_any_run, select
 
 MAX_CAPACITY = 16_384
 _SAMPLE_ROWS = 1024
+# The root of float64's epsilon. With a ridge below its square, rounding moves values by 1e-8 and
+# more, so they would visibly depend on how the rows were cut or batched.
+_FINEST_RESOLUTION = 2.0**-26
 
 
 class Solution(NamedTuple):
@@ -80,23 +84,24 @@ class System(eqx.Module):
         """
         assert self.whitening is not None
         whitened = self.whitening(rows)
+        energy = summed_squares(weight, whitened)
         # The sample itself has squares that sum to at most 1.
-        strange = jnp.abs(whitened).max() > jnp.finfo(rows.dtype).eps ** -0.2
+        largest = summed_squares(jnp.ones_like(weight), whitened).max()
+        strange = largest > jnp.finfo(rows.dtype).eps ** -0.4
+        unchanged = (self, whitened, energy, carried)
 
-        def cover() -> tuple[System, Array, Array]:
+        def cover() -> tuple[System, Array, Array, Array]:
             system, change = self._widened(rows)
             assert system.whitening is not None
-            moved = (system, system.whitening(rows), jnp.dot(carried, change, precision="highest"))
-            return select(strange, moved, (self, whitened, carried))
+            whitened = system.whitening(rows)
+            moved = jnp.dot(carried, change, precision="highest")
+            covered = (system, whitened, summed_squares(weight, whitened), moved)
+            return select(strange, covered, unchanged)
 
-        system, whitened, carried = jax.lax.cond(
-            in_any_run(strange), cover, lambda: (self, whitened, carried)
+        system, whitened, energy, carried = jax.lax.cond(
+            in_any_run(strange), cover, lambda: unchanged
         )
-        return (
-            system.weighing(_squares(weight, whitened), _squares(weight, rows)),
-            whitened,
-            carried,
-        )
+        return system.weighing(energy, summed_squares(weight, rows)), whitened, carried
 
     def weighing(self, energy: Float[Array, " m"], raw_energy: Float[Array, " m"]) -> Self:
         """With more added to the two energies."""
@@ -126,7 +131,7 @@ class System(eqx.Module):
         whitening, change = self.whitening.widened(rows)
         matrix = jnp.linalg.multi_dot([change.T, self.matrix, change], precision="highest")
         vector = jnp.dot(self.vector, change, precision="highest")
-        energy = _squares(self.energy, change)
+        energy = summed_squares(self.energy, change)
         return type(self)(whitening, matrix, vector, energy, self.raw_energy), change
 
     def _attempt(self, used: Bool[Array, " m"], ridge: Array) -> tuple[Array, Float[Array, ""]]:
@@ -169,7 +174,7 @@ class System(eqx.Module):
         reference = (
             energy.max() if same_units else energy.min(where=energy > 0, initial=energy.max())
         )
-        resolution = max(16 * limits.eps, 1e-9)
+        resolution = max(16 * limits.eps, _FINEST_RESOLUTION)
         lowest = jnp.maximum(resolution**2 * reference, limits.tiny**0.5)
         highest = 64 * limits.eps * energy.sum()
 
@@ -194,10 +199,6 @@ def square_capacity(features: FeatureMap) -> int:
             f"square; the limit is {MAX_CAPACITY:,}. Use fewer features, or lj.TD"
         )
     return features.capacity
-
-
-def _squares(weight: Float[Array, " rows"], rows: Float[Array, "rows m"]) -> Float[Array, " m"]:
-    return jax.lax.stop_gradient(jnp.dot(weight, rows**2, precision="highest"))
 
 
 def _even_sample(states: Array, live: Bool[Array, " rows"], most: int) -> tuple[Array, Array]:

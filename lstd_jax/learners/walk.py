@@ -46,10 +46,10 @@ class Path(eqx.Module):
     def fading(self, forgetting: Array) -> tuple[Float[Array, ""], Float[Array, " steps"]]:
         """What is left at the end of the block of all before it, and of each of its steps."""
         live = self.weight != 0
-        age = (live.sum() - jnp.cumsum(live)).astype(self.weight.dtype)
+        so_far = jnp.cumsum(live, dtype=self.weight.dtype)
         # The logarithm is taken before the cast, which would round a factor near 1.
-        rate = jnp.log(forgetting).astype(age.dtype)
-        return jnp.exp(rate * live.sum()), jnp.exp(rate * age)
+        rate = jnp.log(forgetting).astype(so_far.dtype)
+        return jnp.exp(rate * so_far[-1]), jnp.exp(rate * (so_far[-1] - so_far))
 
 
 def walk(
@@ -75,23 +75,21 @@ def walk(
         start = jnp.minimum(cursor, len(data) - window)
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, window), data)
         rows = _keep(rows, start + jnp.arange(window) >= cursor)
-        stream, path, taken = _lay_out(stream, rows, block)
-        busy = (path.weight != 0).any()
+        busy = (rows.weight != 0).any()
 
-        def absorb_if_busy() -> Carry:
-            return select(busy, absorb(carry, path), carry)
+        def absorb_if_busy() -> tuple[Carry, Stream, Array]:
+            moved, path, taken = _lay_out(stream, rows, block)
+            return select(busy, absorb(carry, path), carry), moved, start + taken
 
-        return jax.lax.cond(in_any_run(busy), absorb_if_busy, lambda: carry), stream, start + taken
+        return jax.lax.cond(
+            in_any_run(busy), absorb_if_busy, lambda: (carry, stream, start + window)
+        )
 
     def repeat(step: Callable[..., tuple], times: int) -> Callable[..., tuple]:
-        def unless_finished(progress: tuple, _: None) -> tuple[tuple, None]:
-            unfinished = in_any_run(progress[-1] < len(data))
-            return jax.lax.cond(unfinished, step, lambda same: same, progress), None
-
-        body = jax.checkpoint(unless_finished, prevent_cse=False)
+        body = jax.checkpoint(lambda progress, _: (step(progress), None), prevent_cse=False)
         return lambda progress: jax.lax.scan(body, progress, length=times)[0]
 
-    # Even if every row needs two points, a block takes this many rows.
+    # Even if every row needs two points, a block takes this many rows. Spare blocks are idle.
     blocks = -(-len(data) // ((block + 1) // 2))
     run = take_block if blocks == 1 else repeat(take_block, min(blocks, _BLOCKS_PER_CHECKPOINT))
     if blocks > _BLOCKS_PER_CHECKPOINT:
