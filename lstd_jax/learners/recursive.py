@@ -1,0 +1,147 @@
+"""What the least-squares learners that revise their weights at every row have in common."""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.arguments import POSITIVE, UNIT, Numbers
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.custom import Features, as_features
+from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.system import square_capacity
+from lstd_jax.status import Status, flag, gravest
+from lstd_jax.tracing import select
+from lstd_jax.transitions import Transitions
+from lstd_jax.value import ValueFunction
+
+Vector = Float[Array, " capacity"]
+Matrix = Float[Array, "capacity capacity"]
+
+
+class Terms(NamedTuple):
+    """One weighted row. Features that are not in use are 0.
+
+    Attributes:
+        features: φ(s).
+        difference: d = φ(s) − γφ(s′), with φ(s′) = 0 if s′ is terminal.
+        trace: z = ρ(γλz + φ(s)), with this row in it.
+    """
+
+    features: Vector
+    difference: Vector
+    trace: Vector
+    reward: Float[Array, ""]
+    weight: Float[Array, ""]
+
+
+class RecursiveState(eqx.Module):
+    """The learner's own memory, and the ridge with which it began."""
+
+    memory: Any
+    ridge: Float[Array, ""]
+    trace: Vector
+    stream: Stream
+
+
+class RecursiveLearner(Learner[RecursiveState]):
+    """Takes rows one at a time. A subclass gives `_begin`, `_learn` and `_conclude`."""
+
+    features: FeatureMap
+    gamma: Float[Array, ""]
+    trace_decay: Float[Array, ""]
+    ridge: Float[Array, ""] | None
+
+    def __init__(
+        self, features: Features, gamma: Numbers, trace_decay: Numbers, ridge: Numbers | None
+    ) -> None:
+        self.features = as_features(features)
+        self.gamma = UNIT.check("gamma", gamma)
+        self.trace_decay = UNIT.check("trace_decay", trace_decay)
+        self.ridge = None if ridge is None else POSITIVE.check("ridge", ridge)
+
+    @abc.abstractmethod
+    def _begin(self, features: FeatureMap, ridge: Float[Array, ""]) -> Any:
+        """The memory of no rows."""
+
+    @abc.abstractmethod
+    def _learn(self, memory: Any, row: Terms, ridge: Float[Array, ""]) -> Any:
+        """The memory after one more row."""
+
+    @abc.abstractmethod
+    def _conclude(self, memory: Any, ridge: Float[Array, ""]) -> tuple[Vector, Int[Array, ""]]:
+        """The weights, and whether rounding has spoilt them."""
+
+    def valid(self) -> Bool[Array, ""]:
+        """Whether the learner's traced settings are in range."""
+        return UNIT.holds(self.gamma) & UNIT.holds(self.trace_decay) & POSITIVE.holds(self.ridge)
+
+    def init(self, data: Transitions | Numbers) -> RecursiveState:
+        return self._init(*observed(data))
+
+    @jax.jit
+    def _init(self, states: Float[Array, "rows dim"], live: Bool[Array, " rows"]) -> RecursiveState:
+        features = self.features.for_dimension(states.shape[1])
+        trace = jnp.zeros(square_capacity(features), states.dtype)
+        ridge = _least_ridge(features, states, live) if self.ridge is None else self.ridge
+        ridge = jnp.asarray(ridge, states.dtype)
+        return RecursiveState(self._begin(features, ridge), ridge, trace, Stream.before(states))
+
+    @jax.jit
+    def update(self, state: RecursiveState, data: Transitions) -> RecursiveState:
+        features, data = self._features_of(state), state.stream.accept(data)
+        if not len(data):
+            return state
+        stream, data, continues = state.stream.advance(data)
+        gamma, trace_decay = (x.astype(state.ridge.dtype) for x in (self.gamma, self.trace_decay))
+
+        def learn(carry: tuple[Any, Vector], each: tuple[Transitions, Array]) -> tuple[Any, None]:
+            (memory, trace), (row, continues) = carry, each
+            here, there = (_encode(features, x) for x in (row.state, row.next_state))
+            trace = row.ratio * (jnp.where(continues, gamma * trace_decay * trace, 0) + here)
+            difference = here - jnp.where(row.terminated, 0, gamma) * there
+            terms = Terms(here, difference, trace, row.reward, row.weight)
+            learned = self._learn(memory, terms, state.ridge), trace
+            return select(row.weight != 0, learned, carry), None
+
+        (memory, trace), _ = jax.lax.scan(learn, (state.memory, state.trace), (data, continues))
+        return RecursiveState(memory, state.ridge, trace, stream.requiring(self.valid()))
+
+    @jax.jit
+    def solve(self, state: RecursiveState) -> ValueFunction:
+        features = self._features_of(state)
+        weights, status = self._conclude(state.memory, state.ridge)
+        status = gravest(status, state.stream.status, flag(Status.INVALID, ~self.valid()))
+        return ValueFunction(features, weights, ridge=state.ridge, status=status)
+
+    def _features_of(self, state: RecursiveState) -> FeatureMap:
+        features = self.features.for_dimension(len(state.stream.position))
+        if features.capacity != len(state.trace):
+            raise ValueError(
+                f"state was made for {len(state.trace)} features, "
+                f"but the learner has {features.capacity}; call init again"
+            )
+        return features
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`, at full precision on every device."""
+    return jnp.matmul(left, right, precision="highest")
+
+
+def _encode(features: FeatureMap, observation: Float[Array, " dim"]) -> Vector:
+    return jnp.where(features.in_use, features.encode(observation), 0)
+
+
+def _least_ridge(features: FeatureMap, states: Array, live: Bool[Array, " rows"]) -> Array:
+    """√ε·mean |φ|². A row's rounding is ε·|φ|²/ridge and the bias ridge/|φ|², so they balance."""
+    squares = jax.lax.map(
+        lambda state: (_encode(features, state) ** 2).sum(),
+        states,
+        batch_size=max(1, min(len(states), 2**18 // features.capacity)),
+    )
+    mean = squares.mean(where=live & jnp.isfinite(squares))
+    return jax.lax.stop_gradient(jnp.finfo(states.dtype).eps ** 0.5 * jnp.where(mean > 0, mean, 1))
