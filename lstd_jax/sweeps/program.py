@@ -1,5 +1,6 @@
 """The user's function as compiled code: one run, then a chunk of seeds × grid values."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lstd_jax.sweeps.axes import Axes, require_name
 from lstd_jax.sweeps.devices import gather
+from lstd_jax.sweeps.work import seeds_per_chunk
+
+_LEAST_DATA = 2**14
 
 
 class Run:
@@ -21,6 +25,8 @@ class Run:
         case: The static values.
         jaxpr: What a single run computes, with the data that it closes over.
         outputs: The shape and dtype of each output, in the order that `fn` gives them.
+        data: The large arrays that `fn` closes over.
+        mapped: Gives the outputs from `data`, an array of seeds and one for each grid axis.
     """
 
     def __init__(self, fn: Callable[..., Any], axes: Axes, case: dict[str, Any]) -> None:
@@ -35,14 +41,29 @@ class Run:
             self.outputs = {k: jax.ShapeDtypeStruct(v.shape, v.dtype) for k, v in outputs.items()}
             return outputs
 
-        self.function = jax.jit(run)
         try:
-            self.jaxpr = self.function.trace(*self.inputs([()] * len(axes.shape))).jaxpr
+            self.jaxpr = jax.jit(run).trace(*self.inputs([()] * len(axes.shape))).jaxpr
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as e:
             raise ValueError(
                 "fn needs the concrete value of something that is traced. Put axes that set a "
                 "shape or steer an `if` under static, and return arrays, not float(...)"
             ) from e
+
+        # Left as constants, large arrays would be copied into the program, computed on while it
+        # compiles, and missed by its account of memory.
+        jaxpr, constants = self.jaxpr.jaxpr, self.jaxpr.consts
+        self.data = {i: each for i, each in enumerate(constants) if _is_data(each)}
+
+        def on_data(data: dict[int, jax.Array], *inputs: jax.Array) -> dict[str, jax.Array]:
+            given = [data.get(i, each) for i, each in enumerate(constants)]
+            outputs = jax.core.eval_jaxpr(jaxpr, given, *inputs)
+            return dict(zip(sorted(self.outputs), outputs, strict=True))
+
+        # One vmap to an axis, so that what does not depend on an axis is computed once for it.
+        self.mapped: Callable[..., Any] = jax.jit(on_data)
+        for axis in reversed(range(len(axes.shape))):
+            along = [0 if i == axis else None for i in range(len(axes.shape))]
+            self.mapped = jax.vmap(self.mapped, [None, *along])
 
     def inputs(self, shapes: Sequence[tuple[int, ...]]) -> list[jax.ShapeDtypeStruct]:
         """Stand-ins for the seeds, and for the values along each grid axis."""
@@ -64,13 +85,9 @@ class Program:
 
     def __init__(self, run: Run, shape: tuple[int, ...], devices: list[Any]) -> None:
         self.shape = shape
-        mapped: Callable[..., Any] = run.function
-        # One vmap to an axis, so that what does not depend on an axis is computed once for it.
-        for axis in reversed(range(len(shape))):
-            mapped = jax.vmap(mapped, [0 if i == axis else None for i in range(len(shape))])
-
+        self._run, mapped = run, run.mapped
         mesh, by_seed = Mesh(np.array(devices), ["seed"]), PartitionSpec("seed")
-        specs = (by_seed, *[PartitionSpec()] * (len(shape) - 1))
+        specs = (PartitionSpec(), by_seed, *[PartitionSpec()] * (len(shape) - 1))
         if len(devices) > 1:
             # Left to partition the vmap itself, XLA makes the devices confer at every branch and
             # loop test. The check that is off here rejects scans whose carry starts as a constant.
@@ -78,9 +95,10 @@ class Program:
                 mapped, mesh=mesh, in_specs=specs, out_specs=by_seed, check_vma=False
             )
         self._inputs = run.inputs([(length,) for length in shape])
-        self._shardings = [NamedSharding(mesh, spec) for spec in specs]
-        jitted = jax.jit(mapped, in_shardings=self._shardings if len(devices) > 1 else None)
-        self._compiled = jitted.lower(*self._inputs).compile()
+        self._everywhere, *self._shardings = shardings = [NamedSharding(mesh, s) for s in specs]
+        jitted = jax.jit(mapped, in_shardings=shardings if len(devices) > 1 else None)
+        data = {i: jax.ShapeDtypeStruct(each.shape, each.dtype) for i, each in run.data.items()}
+        self._compiled = jitted.lower(data, *self._inputs).compile()
         use: Any = self._compiled.memory_analysis()
         self.memory = use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes
 
@@ -89,12 +107,15 @@ class Program:
         arguments = []
         for values, wanted, sharding in zip(axes, self._inputs, self._shardings, strict=True):
             padded = np.resize(values, wanted.shape).astype(wanted.dtype)
-            arguments.append(
-                jax.make_array_from_callback(wanted.shape, sharding, padded.__getitem__)
-            )
-        outputs = gather(jax.block_until_ready(self._compiled(*arguments)))
+            arguments.append(_placed(padded, sharding))
+        # Waiting heeds Ctrl-C, which fetching does not.
+        outputs = gather(jax.block_until_ready(self._compiled(self._data, *arguments)))
         real = tuple(slice(len(values)) for values in axes)
         return {name: values[real] for name, values in outputs.items()}
+
+    @functools.cached_property
+    def _data(self) -> dict[int, jax.Array]:
+        return {i: _placed(np.asarray(x), self._everywhere) for i, x in self._run.data.items()}
 
 
 def compile_to_fit(run: Run, shape: tuple[int, ...], devices: list[Any], memory: int) -> Program:
@@ -109,7 +130,12 @@ def compile_to_fit(run: Run, shape: tuple[int, ...], devices: list[Any], memory:
     def compiled(lengths: list[int]) -> Program:
         return Program(run, (lengths[0] * len(devices), *lengths[1:]), devices)
 
-    lengths, program = whole, compiled(whole)
+    def traced(seeds: int) -> Any:
+        return jax.make_jaxpr(run.mapped)(run.data, *run.inputs([(n,) for n in (seeds, *grid)]))
+
+    brief = seeds_per_chunk(traced, whole[0], devices[0].platform)
+    lengths = first = [_evenly(whole[0], brief), *grid]
+    program = compiled(lengths)
     while program.memory > memory:
         if max(lengths) == 1:
             case = "".join(f" with {name}={value!r:.40}" for name, value in run.case.items())
@@ -119,7 +145,7 @@ def compile_to_fit(run: Run, shape: tuple[int, ...], devices: list[Any], memory:
             )
         axis = 0 if lengths[0] > 1 else int(np.argmax(lengths))
         most = max(1, lengths[axis] * memory // program.memory)
-        if lengths is not whole:
+        if lengths is not first:
             # Memory fell less than in proportion. Halving keeps the compilations few.
             most = min(most, math.ceil(lengths[axis] / 2))
         lengths = [*lengths[:axis], _evenly(whole[axis], most), *lengths[axis + 1 :]]
@@ -130,6 +156,14 @@ def compile_to_fit(run: Run, shape: tuple[int, ...], devices: list[Any], memory:
 def _evenly(total: int, most: int) -> int:
     """The length that cuts `total` into as few pieces as `most` does, with the least padding."""
     return math.ceil(total / math.ceil(total / most))
+
+
+def _is_data(constant: Any) -> bool:
+    return constant.size >= _LEAST_DATA and not jnp.issubdtype(constant.dtype, jax.dtypes.extended)
+
+
+def _placed(values: np.ndarray, sharding: NamedSharding) -> jax.Array:
+    return jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
 
 
 def _require_signature(fn: Any, names: list[str]) -> None:

@@ -1,6 +1,8 @@
 """The results of a sweep, as they fill in chunk by chunk."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,13 +59,15 @@ class Results:
     def nbytes(self) -> int:
         return sum(values.nbytes for values in self.values.values())
 
-    def add(self, chunk: Chunk, outputs: Mapping[str, np.ndarray]) -> None:
-        """Fill in a chunk, but for any seeds of it that this sweep does not have."""
+    def add(self, chunk: Chunk, outputs: Mapping[str, np.ndarray]) -> int:
+        """Fill in the seeds of a chunk that this sweep has, and tell how many runs are new."""
         rows = self._seeds.get_indexer(chunk.seeds)
         place = (rows[rows >= 0], *chunk.slices)
         for name, values in self.values.items():
             values[chunk.case][place] = outputs[name][rows >= 0]
+        new = np.count_nonzero(~self.done[chunk.case][place])
         self.done[chunk.case][place] = True
+        return int(new)
 
     def missing(self, case: int, shape: tuple[int, ...]) -> Iterator[Chunk]:
         """Chunks of at most this shape that cover the runs not done yet."""
@@ -71,11 +75,14 @@ class Results:
             [(start, min(start + step, length)) for start in range(0, length, step)]
             for length, step in zip(self.axes.shape[1:], shape[1:], strict=True)
         ]
-        for box in itertools.product(*cuts):
-            done = self.done[case][:, *(slice(*ends) for ends in box)]
-            seeds = self.axes.seeds[~done.reshape(len(done), -1).all(axis=1)]
-            for start in range(0, len(seeds), shape[0]):
-                yield Chunk(case, seeds[start : start + shape[0]], box)
+        unfinished = np.flatnonzero(~_all_by_seed(self.done[case]))
+        # Seed by seed, so that a rerun with other cuts finds few seeds half done.
+        for start in range(0, len(unfinished), shape[0]):
+            rows = unfinished[start : start + shape[0]]
+            for box in itertools.product(*cuts):
+                done = _all_by_seed(self.done[case][rows, *(slice(*ends) for ends in box)])
+                if not done.all():
+                    yield Chunk(case, self.axes.seeds[rows[~done]], box)
 
     def dataset(self) -> xr.Dataset:
         """Everything, with its labels."""
@@ -90,25 +97,33 @@ class Results:
 
 
 def failures(results: xr.Dataset, axes: Sequence[str]) -> list[str]:
-    """A line for each status but `OK` that some run has. With no status, one for each NaN output."""
+    """A line for each status but `OK` that runs have, and for NaNs that no status explains."""
     outputs = {str(name): output for name, output in results.data_vars.items()}
     statuses = [name for name in outputs if name == "status" or name.endswith("_status")]
     meanings = {int(status): f"{status.name}: {status.message}" for status in Status}
+
+    def runs(found: xr.DataArray) -> xr.DataArray:
+        return found.any([dim for dim in found.dims if dim not in axes])
+
     faults = [
-        (name, outputs[name] == code, meanings.get(code, str(code)))
+        (name, runs(outputs[name] == code), meanings.get(code, str(code)))
         for name in statuses
         for code in np.unique(outputs[name]).tolist()
         if code != Status.OK
     ]
-    if not statuses:
-        cause = "NaN: return a status too, to learn why"
-        faults = [(name, output.isnull(), cause) for name, output in outputs.items()]
-    lines = []
-    for name, found, cause in faults:
-        runs = found.any([dim for dim in found.dims if dim not in axes])
-        if runs.any():
-            lines.append(f"In {int(runs.sum()):,} of {runs.size:,} runs, {name} is {cause}.")
-    return lines
+    explained = functools.reduce(operator.or_, (found for _, found, _ in faults), np.False_)
+    cause = "NaN or infinite, and no status says why"
+    for name, output in outputs.items():
+        faults.append((name, runs(output.copy(data=~np.isfinite(output.data))) & ~explained, cause))
+    return [
+        f"In {int(found.sum()):,} of {found.size:,} runs, {name} is {cause}."
+        for name, found, cause in faults
+        if found.any()
+    ]
+
+
+def _all_by_seed(done: np.ndarray) -> np.ndarray:
+    return done.reshape(len(done), -1).all(axis=1)
 
 
 def _common_shapes(runs: Sequence[Run]) -> dict[str, tuple[int, ...]]:

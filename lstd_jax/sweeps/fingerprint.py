@@ -1,0 +1,81 @@
+"""A digest of what a traced function computes, the same in every process.
+
+It is taken from the jaxpr, so it sees through helpers, globals and closures, and ignores names and
+comments. A jaxpr's own text will not do: it holds addresses, and leaves out the data.
+"""
+
+import hashlib
+import re
+from collections.abc import Mapping, Set
+from typing import Any
+
+import jax
+import numpy as np
+
+_COSMETIC = {"name", "debug_info"}
+
+
+def fingerprint(computation: Any) -> str:
+    """The SHA-256, in hexadecimal, of jaxprs, arrays and plain values in lists and dicts."""
+    return _hash(_Describer().text(computation).encode())
+
+
+def _hash(content: Any) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class _Describer:
+    def __init__(self) -> None:
+        # Inner jaxprs recur many times. Holding each keeps its id from being used again.
+        self._known: dict[int, tuple[Any, str]] = {}
+
+    def text(self, value: Any) -> str:
+        if hasattr(value, "eqns"):
+            if id(value) not in self._known:
+                self._known[id(value)] = (value, self._jaxpr(value))
+            return self._known[id(value)][1]
+        if isinstance(value, Mapping):
+            return self.text(sorted(value.items(), key=lambda item: item[0]))
+        if isinstance(value, Set):
+            return self.text(sorted(map(self.text, value)))
+        if isinstance(value, list | tuple):
+            return f"[{','.join(map(self.text, value))}]"
+        if isinstance(value, np.ndarray | jax.Array):
+            return _array(value)
+        if hasattr(value, "callback_func"):
+            return _host_function(value.callback_func)
+        if callable(value) and not isinstance(value, type):
+            # A rule for derivatives or batching, or a debugging callback: no value depends on it.
+            return "rule"
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+
+    def _jaxpr(self, closed: Any) -> str:
+        jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+        inputs = [*jaxpr.constvars, *jaxpr.invars][len(constants) :]
+        names = dict(zip(jaxpr.constvars, map(_array, constants), strict=False))
+        names |= {variable: f"in{i}" for i, variable in enumerate(inputs)}
+
+        def named(atoms: Any) -> list[str]:
+            return [_array(atom.val) if hasattr(atom, "val") else names[atom] for atom in atoms]
+
+        lines = [str([str(variable.aval) for variable in inputs])]
+        for number, equation in enumerate(jaxpr.eqns):
+            params = {k: v for k, v in equation.params.items() if k not in _COSMETIC}
+            lines.append(f"{equation.primitive}{self.text(params)}{named(equation.invars)}")
+            names |= {variable: f"{number}.{i}" for i, variable in enumerate(equation.outvars)}
+        return _hash("\n".join([*lines, *named(jaxpr.outvars)]).encode())
+
+
+def _array(value: Any) -> str:
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return f"{value.dtype}{_array(jax.random.key_data(value))}"
+    array = np.asarray(value)
+    return f"{array.dtype}{array.shape}{_hash(np.ravel(array).view(np.uint8))}"
+
+
+def _host_function(function: Any) -> str:
+    """What `jax.pure_callback` calls is not traced, so only its own code can be seen."""
+    if code := getattr(function, "__code__", None):
+        constants = [each for each in code.co_consts if isinstance(each, int | float | str)]
+        return f"{code.co_code.hex()}{code.co_names}{constants}"
+    return getattr(function, "__name__", type(function).__name__)

@@ -1,0 +1,142 @@
+"""The folder in which a sweep keeps its work. docs/sweeps.md describes the format."""
+
+import contextlib
+import hashlib
+import io
+import json
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import xarray as xr
+
+from lstd_jax.sweeps.record import Record
+from lstd_jax.sweeps.results import Chunk, Results
+
+_UNFINISHED = ".sweep-{}.part"
+
+
+class Folder:
+    """The files of one sweep. A file gets its name only once it is whole."""
+
+    def __init__(self, path: Path, record: Record) -> None:
+        self._path, self._record, self._identity = path, record, record.identity
+        self._chunks = path / "chunks"
+        self._recorded = False
+
+    @contextlib.contextmanager
+    def resumed(self, results: Results) -> Iterator[None]:
+        """Hold the folder against other sweeps, with its finished chunks added to `results`."""
+        # First without the lock, since even taking that would touch the folder.
+        self._require_same_sweep()
+        self._path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise ValueError(
+                f"{self._path} is in use by another sweep; let that finish, or use another folder"
+            ) from None
+        with lock:
+            self._require_same_sweep()
+            for path in self._path.glob(_UNFINISHED.format("*")):
+                path.unlink()
+            for path in self._chunk_files():
+                if stored := self._read(path):
+                    results.add(*stored)
+                else:
+                    logging.getLogger(__name__).warning("%s is damaged, and is done again", path)
+                    path.unlink()
+            yield
+
+    def save(self, chunk: Chunk, outputs: Mapping[str, np.ndarray]) -> None:
+        """Keep a finished chunk."""
+        arrays: dict[str, Any] = {
+            "sweep": self._identity,
+            "case": chunk.case,
+            "seeds": chunk.seeds,
+            "box": np.array(chunk.box, np.int64).reshape(-1, 2),
+            **{f"outputs/{name}": values for name, values in outputs.items()},
+        }
+        np.savez(buffer := io.BytesIO(), **arrays)
+        content = buffer.getvalue()
+        self._write_record()
+        self._chunks.mkdir(exist_ok=True)
+        self._write(self._chunks / _name_for(content), lambda path: path.write_bytes(content))
+
+    def finish(self, dataset: xr.Dataset) -> None:
+        """Write the whole result."""
+        self._write_record()
+        self._write(self._path / "results.nc", lambda to: dataset.to_netcdf(to, engine="h5netcdf"))
+
+    def _require_same_sweep(self) -> None:
+        if self._path.exists() and not self._path.is_dir():
+            raise ValueError(f"out must be a folder, but {self._path} is a file")
+        stored = self._stored_record()
+        if stored is None:
+            # The record is lost, but each chunk still tells whose it is.
+            for path in self._chunk_files():
+                self._read(path)
+            for name in ("sweep.json", "results.nc"):
+                if (self._path / name).exists() and not self._chunks.is_dir():
+                    raise self._taken(f"its {name} is damaged, or was not written by lj.sweep")
+        elif stored.identity != self._identity:
+            raise self._taken(self._record.difference(stored))
+
+    def _taken(self, reason: str) -> ValueError:
+        return ValueError(
+            f"{self._path} holds a different sweep: {reason}. Use another folder, or delete it"
+        )
+
+    def _stored_record(self) -> Record | None:
+        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
+            attributes = json.loads((self._path / "sweep.json").read_text(encoding="utf-8"))
+            if record := Record.from_attributes(attributes):
+                return record
+        with (
+            contextlib.suppress(OSError),
+            xr.open_dataset(self._path / "results.nc", engine="h5netcdf") as dataset,
+        ):
+            return Record.from_attributes(dataset.attrs)
+        return None
+
+    def _chunk_files(self) -> list[Path]:
+        return sorted(self._chunks.glob("[0-9a-f]" * 32 + ".npz"))
+
+    def _read(self, path: Path) -> tuple[Chunk, dict[str, np.ndarray]] | None:
+        """A stored chunk with its outputs, or `None` if the file is damaged."""
+        content = path.read_bytes()
+        if path.name != _name_for(content):
+            return None
+        with np.load(io.BytesIO(content)) as arrays:
+            if arrays["sweep"] != self._identity:
+                raise self._taken(f"chunks/{path.name} has another function, grid or dtype")
+            chunk = Chunk(int(arrays["case"]), arrays["seeds"], tuple(map(tuple, arrays["box"])))
+            names = [name for name in arrays if name.startswith("outputs/")]
+            return chunk, {name.removeprefix("outputs/"): arrays[name] for name in names}
+
+    def _write_record(self) -> None:
+        # Not before there is work to protect: a function that fails at once can still be mended.
+        if not self._recorded:
+            text = json.dumps(self._record.attributes, indent=1) + "\n"
+            self._write(self._path / "sweep.json", lambda path: path.write_bytes(text.encode()))
+            self._recorded = True
+
+    def _write(self, target: Path, write: Callable[[Path], object]) -> None:
+        unfinished = self._path / _UNFINISHED.format(uuid.uuid4().hex)
+        try:
+            write(unfinished)
+            with unfinished.open("r+b") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+
+def _name_for(content: bytes) -> str:
+    """A chunk is named after its checksum, so that any damage shows."""
+    return f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
