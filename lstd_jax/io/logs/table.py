@@ -1,0 +1,103 @@
+"""A log of any format as named columns, and the limits on its size."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+MAX_ROWS = 20_000_000
+MAX_NUMBERS = 500_000_000
+MAX_DIMENSIONS = 1024
+MAX_COLUMNS = 10_000
+MAX_TEXT_BYTES = 8 * 10**9
+MAX_LINE_BYTES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column or array, whose size is known before it is loaded.
+
+    Attributes:
+        name: As the user wrote it.
+        shape: As the file declares it. The first axis runs over rows.
+        load: Gives its cells: numbers, or objects that are still to be parsed.
+        numbers: How many eight-byte numbers it unpacks to.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    load: Callable[[], np.ndarray]
+    numbers: int
+
+    @classmethod
+    def declared(cls, name: str, shape: Sequence[int], itemsize: int, load: Any) -> "Column":
+        """An array that is still in its file."""
+        return cls(name, tuple(shape), load, math.prod(shape) * max(1, itemsize // 8))
+
+    @classmethod
+    def of(cls, name: object, cells: np.ndarray) -> "Column":
+        """An array that is in memory."""
+        return cls(str(name), cells.shape, lambda: cells, cells.size)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns, and what it takes to understand and point at their cells.
+
+    Attributes:
+        format: The name of the format, for people.
+        lines: For text, the line of the file on which each row is.
+        decimal: The decimal mark, or `None` if nothing in the text shows it.
+    """
+
+    format: str
+    columns: Sequence[Column]
+    lines: np.ndarray | None = None
+    decimal: str | None = "."
+
+    def place(self, row: int, column: Column) -> str:
+        """Where a cell is, for a message."""
+        if self.lines is None:
+            return f"row {row} (counting from 0), column {shown(column.name)}"
+        return f"row {row + 1} of the data (line {self.lines[row]}), column {shown(column.name)}"
+
+
+def shown(text: object, most: int = 60) -> str:
+    """A user's text as one short line with no control characters, in quotes."""
+    text = str(text)
+    return repr(text if len(text) <= most else text[:most] + "…")
+
+
+def listed(columns: Sequence[Column], most: int = 12) -> str:
+    """The first few of the columns' names."""
+    names = ", ".join(shown(column.name) for column in columns[:most])
+    return names if len(columns) <= most else f"{names} and {len(columns) - most} more"
+
+
+def within_limit(amount: int, limit: int, things: str) -> None:
+    """Refuse a log that is too large."""
+    if amount > limit:
+        raise ValueError(
+            f"the log is too large: it has {amount:,} {things}; the limit is {limit:,}"
+        )
+
+
+def as_cells(values: Any) -> np.ndarray:
+    """An array of numbers if the values are a rectangle of them, and else one object a row."""
+    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
+        return np.fromiter(values, object, len(values))
+    try:
+        return np.asarray(values)
+    except ValueError:
+        return np.fromiter(values, object, len(values))
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Stretches of one column end to end, as objects unless all are numbers of one shape."""
+    if len({part.shape[1:] for part in parts}) == 1 and all(
+        part.dtype.kind in "biuf" for part in parts
+    ):
+        return np.concatenate(parts)
+    return np.fromiter((cell for part in parts for cell in part), object, sum(map(len, parts)))
