@@ -6,6 +6,7 @@ A policy is any `policy(key, observation) -> action`. It may also have
 """
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -13,10 +14,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import count
-from lstd_jax.tracing import Jittable
+from lstd_jax.arguments import UNIT, Numbers, count, floats
+from lstd_jax.tracing import Function, Jittable
 
-__all__ = ["Policy", "Uniform"]
+__all__ = ["EpsilonGreedy", "Policy", "Uniform"]
 
 
 class Policy(Jittable):
@@ -29,11 +30,12 @@ class Policy(Jittable):
         """How likely each action is."""
 
     def __call__(self, key: PRNGKeyArray, observation: Any) -> Int[Array, ""]:
-        """Draw an action."""
+        """Draw an action. NaN probabilities give −1, which earns a NaN reward in any rollout."""
         cumulative = jnp.cumsum(self.probabilities(observation))
         # The dtype is fixed so that a key gives the same action at either precision.
         draw = jax.random.uniform(key, dtype=jnp.float32)
-        return (cumulative[:-1] <= draw * cumulative[-1]).sum(dtype=jnp.int32)
+        action = (cumulative[:-1] <= draw * cumulative[-1]).sum(dtype=jnp.int32)
+        return jnp.where(jnp.isnan(cumulative[-1]), -1, action)
 
     def log_prob(self, observation: Any, action: Int[Array, ""]) -> Float[Array, ""]:
         """The logarithm of one action's probability."""
@@ -54,3 +56,52 @@ class Uniform(Policy):
     def __call__(self, key: PRNGKeyArray, observation: Any) -> Int[Array, ""]:
         # One draw where `randint` takes three. The bias is below num_actions / 2³².
         return (jax.random.bits(key, dtype=jnp.uint32) % self.num_actions).astype(jnp.int32)
+
+
+class EpsilonGreedy(Policy):
+    """A uniform action with probability `epsilon`, and otherwise one of the best by `q`.
+
+    Actions that tie for best, up to rounding, are equally likely. If any action's value is NaN, as
+    after a failed fit, so are the probabilities.
+
+    Args:
+        q: Maps one observation to a value for each action: `lspi`'s `fit.q`, or a plain function.
+            If it has a true `needs_state`, it is given the environment's state instead.
+        epsilon: How often to explore. 0 is greedy.
+    """
+
+    q: Any
+    epsilon: Float[Array, ""]
+
+    def __init__(self, q: Callable[..., Any], epsilon: Numbers) -> None:
+        self.q = q if isinstance(q, Jittable) else Function("q", q)
+        self.epsilon = UNIT.check("epsilon", epsilon)
+
+    @property
+    def needs_state(self) -> bool:  # type: ignore[override]
+        """Whether `q` asks for the environment's state."""
+        return getattr(self._given, "needs_state", False)
+
+    @property
+    def num_actions(self) -> int | None:
+        """How many actions there are, if `q` says."""
+        return getattr(self._given, "num_actions", None)
+
+    def probabilities(self, observation: Any) -> Float[Array, " actions"]:
+        values = floats("the result of q", self.q(observation))
+        if values.ndim != 1:
+            raise ValueError(
+                f"q must give one value for each action, but gave shape {values.shape}; "
+                "a policy takes one observation, so use jax.vmap for several"
+            )
+        # XLA may compute the values afresh for each use, and round them differently each time.
+        # Then none might equal their own maximum.
+        ties = jnp.isclose(values, values.max(), rtol=4 * jnp.finfo(values.dtype).eps, atol=0)
+        best = (ties | (jnp.arange(len(values)) == values.argmax())).astype(values.dtype)
+        epsilon = jnp.asarray(self.epsilon, values.dtype)
+        mixed = (1 - epsilon) * best / best.sum() + epsilon / len(values)
+        return jnp.where(UNIT.holds(epsilon) & ~jnp.isnan(values).any(), mixed, jnp.nan)
+
+    @property
+    def _given(self) -> Any:
+        return self.q.fn if isinstance(self.q, Function) else self.q

@@ -54,7 +54,7 @@ class DeferredIterate(eqx.Module):
         self, features: SparseFeatureMap, observation: Float[Array, " dim"]
     ) -> Float[Array, ""]:
         value = self._current(self.settled[features.active(observation)])[0].sum()
-        return jnp.where(jnp.isnan(observation).any(), jnp.nan, value)
+        return jnp.where(features.covers(observation), value, jnp.nan)
 
     def learn(self, features: SparseFeatureMap, row: Row, step_size: Float[Array, ""]) -> Self:
         """The iterate after one more row."""
@@ -68,6 +68,7 @@ class DeferredIterate(eqx.Module):
 
         target = row.reward + row.discount * self.value(features, row.next_state)
         gain = step_size * row.weight * (target - weights[: len(active)].sum())
+        gain = jnp.where(features.covers(row.state), gain, jnp.nan)
         trace = row.ratio * (row.decay * trace + (jnp.arange(len(touched)) < len(active)))
         entries = jnp.stack([weights + gain * trace, trace, jnp.full_like(trace, self.place)], 1)
         live = row.weight != 0

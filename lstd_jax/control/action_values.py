@@ -1,0 +1,98 @@
+"""The value of each action: looked up through a model, or learned without one."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from lstd_jax.arguments import Numbers
+from lstd_jax.envs.base import Env
+from lstd_jax.envs.stepping import observe, step
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.tracing import Jittable
+from lstd_jax.value import ValueFunction
+
+
+class ActionValue(Jittable):
+    """Q(x, a) = features(x) · weights[a].
+
+    Attributes:
+        features: The feature map, which all actions share.
+        weights: A row for each action, NaN if the fit failed.
+    """
+
+    features: FeatureMap
+    weights: Float[Array, "actions capacity"]
+
+    @property
+    def num_actions(self) -> int:
+        """How many actions there are."""
+        return self.weights.shape[-2]
+
+    def __call__(self, observations: Numbers) -> Float[Array, "... actions"]:
+        """Each action's value for one observation, or for an array of them."""
+        if self.weights.ndim > 2:
+            raise ValueError(
+                f"this holds a batch of {self.weights.shape[:-2]} fits; "
+                "call it under jax.vmap, as it was made"
+            )
+        return _action_values(self, self.features.points(observations))
+
+
+@jax.jit
+def _action_values(q: ActionValue, points: Float[Array, "... dim"]) -> Float[Array, "... actions"]:
+    return jax.vmap(lambda row: ValueFunction(q.features, row)(points), out_axes=-1)(q.weights)
+
+
+class LookAhead(Jittable):
+    """Q(s, a) = E[r + γ·V(s′)], from the environment's own `step`.
+
+    The mean is over the same `draws` keys at every call, so this is a function of the state alone
+    and a policy built on it has exact probabilities.
+    """
+
+    env: Env
+    value: ValueFunction
+    gamma: Float[Array, ""]
+    draws: int = eqx.field(static=True)
+    needs_state: ClassVar[bool] = True
+
+    @property
+    def num_actions(self) -> int | None:
+        """How many actions there are."""
+        return self.env.num_actions
+
+    def __call__(self, state: Any) -> Float[Array, " actions"]:
+        """Each action's value in one of the environment's states."""
+        keys = jax.random.split(jax.random.key(0), self.draws)
+        return look_ahead(keys, self.env, self.value, self.gamma, state)
+
+
+def look_ahead(
+    keys: PRNGKeyArray,
+    env: Env,
+    value: Callable[[Float[Array, "actions dim"]], Float[Array, " actions"]],
+    gamma: Float[Array, ""],
+    state: Any,
+) -> Float[Array, " actions"]:
+    """The mean of r + γ·V(s′) for each action, over one simulated step for each key.
+
+    The actions share each key, so that luck does not tell them apart. Where `step` ignores its key,
+    `vmap` does the work once however many keys there are.
+    """
+
+    def outcome(key: PRNGKeyArray, action: Int[Array, ""]) -> tuple[Array, Array, Array]:
+        next_state, reward, terminated = step(key, env, state, action)
+        # A terminal state may hold anything, so the value is not asked about it.
+        seen = jnp.where(terminated, observe(env, state), observe(env, next_state))
+        return seen, reward, terminated
+
+    def backup(key: PRNGKeyArray) -> Float[Array, " actions"]:
+        actions = jnp.arange(env.num_actions, dtype=jnp.int32)
+        seen, reward, terminated = jax.vmap(outcome, (None, 0))(key, actions)
+        return reward + jnp.asarray(gamma, reward.dtype) * jnp.where(terminated, 0, value(seen))
+
+    return jax.vmap(backup)(keys).mean(0)
