@@ -1,5 +1,6 @@
 """`lstd-jax reproduce`: one subcommand for each study."""
 
+from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,6 +28,39 @@ def _run(study: str, out: Path | None, float32: bool, **options: Any) -> None:
         out or Path("results", study),
         float32=float32,
     )
+
+
+class Truth(StrEnum):
+    EXACT = "exact"
+    MONTE_CARLO = "monte-carlo"
+
+
+# Numbers left over after `--dims 1` are further dimensions.
+@app.command(context_settings={"allow_extra_args": True})
+def hopworld(
+    context: typer.Context,
+    dims: Annotated[
+        list[str] | None,
+        typer.Option(metavar="D,D,...", help="The dimensions; by default 1,2,3,4."),
+    ] = None,
+    truth: Annotated[
+        Truth, typer.Option(help="The exact values, or the paper's Monte Carlo estimates.")
+    ] = Truth.EXACT,
+    datasets: Annotated[
+        int | None, typer.Option(metavar="N", help="Data sets per dimension; by default 5.")
+    ] = None,
+    out: Out = None,
+    quick: Quick = False,
+    float32: Float32 = False,
+) -> None:
+    """LSTD on ELM features against RBFs, as the dimension grows."""
+    if context.args and not dims:
+        raise ValueError(f"unexpected argument {context.args[0]}")
+    words = " ".join([*(dims or ["1,2,3,4"]), *context.args]).replace(",", " ").split()
+    if not all(word.isdecimal() for word in words):
+        raise ValueError(f"--dims must be whole numbers, such as 1,2,6, not {','.join(words)}")
+    chosen = [int(word) for word in words]
+    _run("hopworld", out, float32, quick=quick, dims=chosen, truth=truth.value, datasets=datasets)
 
 
 def _add(study: str, description: str) -> None:

@@ -1,0 +1,227 @@
+"""The experiment: data, the two kinds of features, and their errors."""
+
+import math
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from tqdm.auto import tqdm
+
+import lstd_jax as lj
+from lstd_jax.arguments import choice, count
+
+GAMMA = 0.85
+MOST_DIMENSIONS = 32
+_LANES = 20
+_MONTE_CARLO_EPISODES = 16_000
+# The paper's three rules of thumb, in the order of `_widths`, each also halved and doubled.
+WIDTHS = [f"{rule}{by}" for rule in ("hay", "alp1", "alp2") for by in ("-half", "", "-double")]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What to run.
+
+    Attributes:
+        groups: The feature counts. RBFs of one group are fitted at the capacity of its largest.
+        share: How much of the paper's episode counts to use.
+    """
+
+    dims: tuple[int, ...]
+    truth: str
+    datasets: int
+    draws: int
+    groups: tuple[tuple[int, ...], ...]
+    share: float
+
+    @classmethod
+    def checked(cls, quick: bool, dims: Sequence[int], truth: str, datasets: int | None) -> Self:
+        dims = tuple(sorted({count("dims", dim) for dim in dims}))
+        if not dims or dims[-1] > MOST_DIMENSIONS:
+            raise ValueError(f"dims must be some numbers from 1 to {MOST_DIMENSIONS}, not {dims}")
+        truth = choice("truth", truth, ["exact", "monte-carlo"])
+        sets = count("datasets", (2 if quick else 5) if datasets is None else datasets)
+        if quick:
+            return cls(dims, truth, sets, max(sets, 4), ((5, 10, 20, 40),), 0.1)
+        groups = ((3, 5, 7, 10, 14, 20), (28, 40), (56, 80))
+        return cls(dims, truth, sets, max(sets, 20), groups, 1)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [size for group in self.groups for size in group]
+
+    @property
+    def monte_carlo_episodes(self) -> int:
+        return round(self.share * _MONTE_CARLO_EPISODES)
+
+    def episodes(self, dim: int) -> int:
+        return round(self.share * 1000 * (1 + min(dim, 4)))
+
+
+class Target(NamedTuple):
+    """The points at which errors are measured, their values, and which of them are not padding."""
+
+    points: Float[Array, "points dim"]
+    values: Float[Array, " points"]
+    real: Array
+
+
+def measure(design: Design) -> pd.DataFrame:
+    """One row for each fit, and for each dimension's best constant.
+
+    Compiling costs as much as fitting, so all dimensions are given one shape: states gain
+    coordinates that are always 0, and data sets gain rows of weight 0. Neither changes a fit.
+    """
+    envs = [lj.envs.HopWorld(dim) for dim in design.dims]
+    jobs = [(env, dataset) for env in envs for dataset in range(design.datasets)]
+    # Small products keep one core busy, not all of them, so data sets run side by side.
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4 if design.dims[-1] <= 8 else 1))
+    try:
+        with tqdm(total=len(envs) + len(jobs), desc="hopworld", unit="part") as bar:
+
+            def counted(result: Any) -> Any:
+                bar.update()
+                return result
+
+            truths = list(pool.map(lambda env: counted(_truth(design, env)), envs))
+            targets = dict(zip(design.dims, _padded(truths), strict=True))
+            steps = _steps(design, envs[-1])
+            tables = list(
+                pool.map(lambda j: counted(_fit_all(design, *j, steps, targets[j[0].dim])), jobs)
+            )
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+    for env, (_, values) in zip(envs, truths, strict=True):
+        # The median is the constant with the least absolute error.
+        floor = np.abs(values - np.median(values)).mean()
+        tables.append(_table(env.dim, ["constant"], [1], 0, 0, floor, lj.Status.OK))
+    results = pd.concat(tables).sort_values(["dim", "method", "size", "seed"])
+    return results.reset_index(drop=True)
+
+
+def _truth(design: Design, env: lj.envs.HopWorld) -> tuple[np.ndarray, np.ndarray]:
+    points = env.evaluation_states()
+    if design.truth == "exact":
+        values = env.true_value(points, GAMMA)
+    else:
+        values, _ = lj.truth.monte_carlo(
+            _key("truth", env.dim),
+            env,
+            None,
+            points,
+            gamma=GAMMA,
+            episodes=design.monte_carlo_episodes,
+        )
+    return _embed(np.asarray(points), design.dims[-1]), np.asarray(values)
+
+
+def _steps(design: Design, env: lj.envs.HopWorld) -> int:
+    """Room for the episodes of the largest Hop-world, with half as much to spare."""
+    # Undiscounted, an episode's return is minus its length, plus a third.
+    length = 1 / 3 - float(env.true_value(np.zeros(env.dim), 1.0))
+    return _LANES * math.ceil(1.5 * length * design.episodes(env.dim) / _LANES)
+
+
+def _fit_all(
+    design: Design, env: lj.envs.HopWorld, dataset: int, steps: int, target: Target
+) -> pd.DataFrame:
+    """Every fit on one data set: its share of the ELM draws, and all the RBFs."""
+    dim, sizes, widest = env.dim, design.sizes, design.dims[-1]
+    key = _key("data", dim, dataset)
+    data = lj.rollout(key, env, steps=steps, lanes=_LANES, episodes=design.episodes(dim))
+    data = eqx.tree_at(
+        lambda rows: (rows.state, rows.next_state), data, replace_fn=lambda x: _embed(x, widest)
+    )
+    data = jax.device_put(data)
+
+    tables = []
+    for draw in range(dataset, design.draws, design.datasets):
+        scores = _elm_errors(_key("elm", dim, draw), np.array(sizes), max(sizes), data, target)
+        tables.append(_table(dim, ["elm"], sizes, draw, dataset, *scores))
+
+    key = _key("centers", dim, dataset)
+    centers = {
+        size: _embed(_centers(key, env, np.array(size), max(sizes)), widest) for size in sizes
+    }
+    for group in design.groups:
+        for size in group:
+            room = centers[size][: max(group)]
+            scores = _rbf_errors(room, size, _widths(room[:size]), data, target)
+            methods = [f"rbf-{name}" for name in WIDTHS]
+            tables.append(_table(dim, methods, [size], dataset, dataset, *scores))
+    return pd.concat(tables)
+
+
+@eqx.filter_jit
+def _elm_errors(
+    key: PRNGKeyArray, sizes: Int[Array, " sizes"], capacity: int, data: Any, target: Target
+) -> tuple[Array, Array]:
+    """All sizes of one draw, from a single pass over the data."""
+    bounds = lj.envs.HopWorld(data.state.shape[1]).bounds
+
+    def fit(size: Array) -> tuple[Array, Array]:
+        return _error(lj.features.ELM.sample(key, bounds, size, capacity=capacity), data, target)
+
+    return jax.vmap(fit)(sizes)
+
+
+@jax.jit
+def _rbf_errors(
+    centers: Array, size: Array, widths: Float[Array, " widths"], data: Any, target: Target
+) -> tuple[Array, Array]:
+    return jax.lax.map(
+        lambda w: _error(lj.features.RBF(centers, w, size=size), data, target), widths
+    )
+
+
+def _error(features: lj.features.FeatureMap, data: Any, target: Target) -> tuple[Array, Array]:
+    value = lj.LSTD(features, gamma=GAMMA).fit(data)
+    return jnp.abs(value(target.points) - target.values).mean(where=target.real), value.status
+
+
+@eqx.filter_jit
+def _centers(key: PRNGKeyArray, env: lj.envs.HopWorld, size: Array, capacity: int) -> Array:
+    return lj.features.RBF.kmeans(key, env.bounds, size, lengthscale=1, capacity=capacity).centers
+
+
+def _widths(centers: np.ndarray) -> np.ndarray:
+    farthest = np.linalg.norm(centers[:, None] - centers, axis=-1).max()
+    rules = farthest / np.array([math.sqrt(2 * len(centers)), 2, 3])
+    return np.outer(rules, [0.5, 1, 2]).ravel()
+
+
+def _key(purpose: str, dim: int, number: int = 0) -> PRNGKeyArray:
+    stream = ["truth", "data", "elm", "centers"].index(purpose)
+    return jax.random.fold_in(jax.random.key(100 * dim + stream), number)
+
+
+def _embed(states: Any, dim: int) -> np.ndarray:
+    return np.pad(states, [(0, 0), (0, dim - states.shape[1])])
+
+
+def _padded(truths: list[tuple[np.ndarray, np.ndarray]]) -> list[Target]:
+    places = np.arange(max(len(values) for _, values in truths))
+    return [
+        jax.device_put(Target(points[places % n], values[places % n], places < n))
+        for points, values in truths
+        for n in [len(values)]
+    ]
+
+
+def _table(
+    dim: int, methods: list[str], sizes: list[int], seed: int, dataset: int, mae: Any, status: Any
+) -> pd.DataFrame:
+    rows = pd.MultiIndex.from_product([[dim], methods, sizes], names=["dim", "method", "size"])
+    names = [lj.Status(code).name for code in np.ravel(status)]
+    return rows.to_frame(index=False).assign(
+        seed=seed, dataset=dataset, mae=np.ravel(mae), status=names
+    )
