@@ -1,0 +1,89 @@
+"""Ridge regression on a QR factor, with derivatives that survive dependent columns.
+
+Here a problem H·w ≈ r is the square factor F of [H | r], so that |H·w − r| = |F·[w, −1]|. Only
+FᵀF matters. The derivative of a triangular F would divide by its pivots, which may be 0 before
+the ridge is added. So F's tangent is left full, and only the functions here may consume it.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from lstd_jax.linalg.block import block_update
+
+_POWER_STEPS = 3
+
+_product = functools.partial(jnp.dot, precision="highest")
+
+
+@jax.custom_jvp
+def add_equations(
+    factor: Float[Array, "m+1 m+1"], rows: Float[Array, "rows m+1"]
+) -> Float[Array, "m+1 m+1"]:
+    """The square factor with more rows [h | r]."""
+    last_column = ((0, 0), (0, 1))
+    return block_update(jnp.pad(factor, last_column), jnp.pad(rows, last_column))[:, :-1]
+
+
+@add_equations.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    rotation, factor = jnp.linalg.qr(jnp.concatenate(primals))
+    return factor, _product(rotation.T, jnp.concatenate(tangents))
+
+
+def ridge_solve(
+    factor: Float[Array, "m+1 m+1"],
+    used: Bool[Array, " m"],
+    ridge: Float[Array, ""],
+    noise: Float[Array, " m"],
+) -> tuple[Float[Array, " m"], Float[Array, ""]]:
+    """Minimise |H·w − r|² + ridge·|w|² over the weights that are `used`. The others are 0.
+
+    Returns:
+        w, and how far rounding could have decided it, if each column of H is uncertain by the
+        length given in `noise`. At 1 or more, there is a direction in which the errors outweigh
+        the data and the ridge together.
+    """
+    columns = jnp.where(jnp.append(used, True), factor, 0)
+    weights, triangle = _minimise(columns, jnp.where(used, ridge, 1))
+    return weights, _amplification(*jax.lax.stop_gradient((triangle, jnp.where(used, noise, 0))))
+
+
+@jax.custom_jvp
+def _minimise(factor: Array, ridges: Array) -> tuple[Array, Array]:
+    """The weights, and R of the system with its ridges, which has no derivative."""
+    penalty = jnp.sqrt(ridges)[:, None] * jnp.eye(len(ridges), len(factor), dtype=ridges.dtype)
+    reduced = jnp.linalg.qr(jnp.concatenate([factor, penalty]), mode="r")[:-1]
+    return solve_triangular(reduced[:, :-1], reduced[:, -1]), reduced[:, :-1]
+
+
+@_minimise.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple, tuple]:
+    (factor, ridges), (d_factor, d_ridges) = primals, tangents
+    # Unlike `_minimise`, this keeps Q, so that no error is amplified by R⁻¹ twice.
+    rotation, triangle = jnp.linalg.qr(jnp.concatenate([factor[:, :-1], jnp.diag(ridges**0.5)]))
+    rotation = rotation[: len(factor)]
+    weights = solve_triangular(triangle, _product(factor[:, -1], rotation))
+    residual, d_residual = (_product(each, jnp.append(-weights, 1)) for each in (factor, d_factor))
+    pull = _product(residual, d_factor[:, :-1]) - d_ridges * weights
+    d_weights = solve_triangular(triangle, _product(d_residual, rotation))
+    return (weights, triangle), (d_weights + cho_solve((triangle, False), pull), 0 * triangle)
+
+
+def _amplification(triangle: Array, noise: Array) -> Float[Array, ""]:
+    """The norm of diag(noise)·R⁻¹, by power iteration."""
+
+    def amplify(vector: Array, _: None) -> tuple[Array, Array]:
+        vector = solve_triangular(triangle, noise * vector, trans="T")
+        vector = noise * solve_triangular(triangle, vector)
+        length = jnp.linalg.norm(vector)
+        return vector / jnp.where(length == 0, 1, length), length
+
+    # Any start will do that follows no pattern which dependent columns might share.
+    probe = np.sin(np.arange(1, len(noise) + 1) ** 2).astype(noise.dtype)
+    square = jax.lax.scan(amplify, probe, length=_POWER_STEPS)[1][-1]
+    return jnp.where(jnp.isnan(square), jnp.inf, jnp.sqrt(square))
