@@ -6,6 +6,7 @@ from lstd_jax.features.custom import Custom
 from lstd_jax.features.elm import ELM
 from lstd_jax.features.fourier import Fourier
 from lstd_jax.features.join import Join
+from lstd_jax.features.nystrom import Nystrom
 from lstd_jax.features.one_hot import OneHot
 from lstd_jax.features.polynomial import Polynomial
 from lstd_jax.features.random_fourier import RandomFourier
@@ -20,6 +21,7 @@ __all__ = [
     "FeatureMap",
     "Fourier",
     "Join",
+    "Nystrom",
     "OneHot",
     "Polynomial",
     "RandomFourier",

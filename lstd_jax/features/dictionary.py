@@ -1,0 +1,183 @@
+"""A kernel dictionary: the states that were novel when they came (Csató and Opper's online test)."""
+
+import functools
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.arguments import NON_NEGATIVE, count
+from lstd_jax.kernels import Kernel
+from lstd_jax.status import Status, flag, gravest
+from lstd_jax.tracing import in_any_run
+from lstd_jax.transitions import Transitions
+
+_MAX_CAPACITY = 16_384
+_BLOCK = 512
+
+_product = functools.partial(jnp.dot, precision="highest")
+
+
+class Dictionary(eqx.Module):
+    """Centres c₁, c₂, … and the coordinates ψ(x) = L⁻¹k(x), where LLᵀ is their kernel matrix.
+
+    ψ(x) is k(x, ·) projected on the centres, in an orthonormal basis. L is triangular, so a new
+    centre adds a coordinate and changes none.
+
+    Attributes:
+        centers: The first `size` are in use.
+        inverse: L⁻¹, and 0 beyond `size`.
+        size: How many centres there are.
+        fault: `DICTIONARY_FULL` if a novel state found no room, or what else went wrong.
+    """
+
+    centers: Float[Array, "capacity dim"]
+    inverse: Float[Array, "capacity capacity"]
+    size: Int[Array, ""]
+    fault: Int[Array, ""]
+
+    @classmethod
+    def empty(cls, states: Float[Array, "rows dim"], capacity: int) -> Self:
+        """No centres yet, with room for `capacity` of this dimension and dtype."""
+        centers = jnp.zeros((capacity, states.shape[1]), states.dtype)
+        inverse = jnp.zeros((capacity, capacity), states.dtype)
+        return cls(centers, inverse, jnp.int32(0), jnp.int32(Status.OK))
+
+    @property
+    def in_use(self) -> Bool[Array, " capacity"]:
+        """Which places hold a centre."""
+        return jnp.arange(len(self.centers)) < self.size
+
+    def similarities(self, kernel: Kernel, x: Float[Array, "... dim"]) -> Float[Array, "... m"]:
+        """k(x): the kernel between x and each centre."""
+        return jnp.where(self.in_use, kernel(x[..., None, :], self.centers.astype(x.dtype)), 0)
+
+    def coordinates(self, kernel: Kernel, x: Float[Array, "... dim"]) -> Float[Array, "... m"]:
+        """ψ(x)."""
+        return jnp.inner(
+            self.similarities(kernel, x), self.inverse.astype(x.dtype), precision="highest"
+        )
+
+    def extended(
+        self,
+        kernel: Kernel,
+        points: Float[Array, "points dim"],
+        offered: Bool[Array, " points"],
+        novelty: Float[Array, ""],
+    ) -> tuple["Dictionary", Int[Array, " capacity"]]:
+        """Admit, in order, each offered point x for which δ = k(x, x) − |ψ(x)|² exceeds `novelty`.
+
+        Returns:
+            The dictionary, and for each centre admitted now the index of its point, or else −1.
+        """
+        valid = kernel.valid() & NON_NEGATIVE.holds(novelty)
+        chosen, origin = _choose(*jax.lax.stop_gradient((self, kernel, points, offered, novelty)))
+        centers = jnp.where(origin[:, None] >= 0, points[origin], self.centers)
+        gram = kernel(centers[:, None], centers)
+        inverse = _as_function_of(gram, jax.lax.stop_gradient(chosen.inverse))
+        fault = gravest(chosen.fault, flag(Status.INVALID, ~valid))
+        return Dictionary(centers, inverse, chosen.size, fault), origin
+
+
+def candidates(
+    data: Transitions, *, starts: bool
+) -> tuple[Float[Array, "2*rows dim"], Bool[Array, " 2*rows"]]:
+    """Each row's state and then its next state, and which of them to offer to a dictionary."""
+    live = data.weight != 0
+    # A terminal state may be unknown, which is written as NaN.
+    arrives = live & (~data.terminated | jnp.isfinite(data.next_state).all(-1))
+    just_offered = jnp.append(False, live[:-1] & (data.next_state[:-1] == data.state[1:]).all(-1))
+    points = jnp.stack([data.state, data.next_state], axis=1)
+    offered = jnp.stack([starts & live & ~just_offered, arrives], axis=1)
+    return points.reshape(-1, points.shape[-1]), offered.ravel()
+
+
+def checked_capacity(capacity: int) -> int:
+    """Room for centres, if a square matrix of that order can be held."""
+    capacity = count("capacity", capacity)
+    if capacity > _MAX_CAPACITY:
+        raise ValueError(
+            f"capacity is {capacity:,}, and a dictionary holds its square; "
+            f"the limit is {_MAX_CAPACITY:,}"
+        )
+    return capacity
+
+
+def _offer(
+    dictionary: Dictionary, kernel: Kernel, x: Array, offered: Array, novelty: Array
+) -> tuple[Dictionary, Int[Array, ""]]:
+    """The dictionary after testing one point, and the place it took: `capacity` if none."""
+    capacity, own = len(dictionary.centers), kernel(x, x)
+    coordinates = dictionary.coordinates(kernel, x)
+    residual = own - (coordinates**2).sum()
+    combination = _product(coordinates, dictionary.inverse)
+
+    # A residual within its own rounding says nothing, however small `novelty` is.
+    rounding = 4 * jnp.finfo(x.dtype).eps * own * (1 + (combination**2).sum())
+    repeated = (dictionary.in_use & (dictionary.centers == x).all(-1)).any()
+    novel = offered & ~repeated & (residual > jnp.maximum(novelty, rounding))
+    place = jnp.where(novel, dictionary.size, capacity)
+
+    # L gains the row [ψ, √δ], and so L⁻¹ gains [−ψL⁻¹, 1]/√δ.
+    row = jnp.where(jnp.arange(capacity) == place, 1, -combination) / jnp.sqrt(residual)
+    fault = gravest(
+        dictionary.fault,
+        flag(Status.DICTIONARY_FULL, novel & (place == capacity)),
+        flag(Status.NONFINITE, offered & ~jnp.isfinite(residual)),
+    )
+    centers = dictionary.centers.at[place].set(x, mode="drop")
+    inverse = dictionary.inverse.at[place].set(row, mode="drop")
+    return Dictionary(centers, inverse, dictionary.size + (place < capacity), fault), place
+
+
+def _choose(
+    dictionary: Dictionary, kernel: Kernel, points: Array, offered: Array, novelty: Array
+) -> tuple[Dictionary, Int[Array, " capacity"]]:
+    """`_offer` each point in turn. δ only ever falls, so a block is first screened by one product."""
+
+    def screen(dictionary: Dictionary, origin: Array, index: Array, pending: Array) -> tuple:
+        x = points[index]
+        familiar = kernel(x, x) - (dictionary.coordinates(kernel, x) ** 2).sum(-1) <= novelty
+
+        def offer_first(progress: tuple) -> tuple:
+            dictionary, origin, pending = progress
+            first = pending.argmax()
+            dictionary, place = _offer(dictionary, kernel, x[first], pending[first], novelty)
+            pending &= (jnp.arange(len(x)) > first) & (dictionary.fault == Status.OK)
+            return dictionary, origin.at[place].set(index[first], mode="drop"), pending
+
+        start = (dictionary, origin, pending & ~familiar & (dictionary.fault == Status.OK))
+        return jax.lax.while_loop(lambda now: in_any_run(now[-1].any()), offer_first, start)[:2]
+
+    origin = jnp.full(len(dictionary.centers), -1, jnp.int32)
+    if len(points) <= _BLOCK:
+        return screen(dictionary, origin, jnp.arange(len(points), dtype=jnp.int32), offered)
+
+    seen = jnp.cumsum(offered, dtype=jnp.int32)
+
+    def screen_block(progress: tuple) -> tuple:
+        dictionary, origin, done = progress
+        rank = done + 1 + jnp.arange(_BLOCK, dtype=jnp.int32)
+        index = jnp.searchsorted(seen, rank).astype(jnp.int32)
+        return *screen(dictionary, origin, index, rank <= seen[-1]), done + _BLOCK
+
+    def unfinished(progress: tuple) -> Bool[Array, ""]:
+        dictionary, _, done = progress
+        return in_any_run((done < seen[-1]) & (dictionary.fault == Status.OK))
+
+    return jax.lax.while_loop(unfinished, screen_block, (dictionary, origin, jnp.int32(0)))[:2]
+
+
+@jax.custom_jvp
+def _as_function_of(gram: Array, inverse: Array) -> Array:
+    """L⁻¹ as it was built, with the derivative of the inverse Cholesky factor of `gram`."""
+    return inverse
+
+
+@_as_function_of.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    inverse = _as_function_of(*primals)
+    change = _product(_product(inverse, tangents[0]), inverse.T)
+    return inverse, _product(jnp.diag(jnp.diag(change)) / 2 - jnp.tril(change), inverse)

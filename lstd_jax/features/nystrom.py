@@ -1,0 +1,106 @@
+"""Nyström features: a kernel, reduced to a dictionary of the states that matter."""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.arguments import Numbers, as_rows
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity
+from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
+from lstd_jax.status import Status, flag, gravest
+from lstd_jax.transitions import Transitions
+
+
+class Nystrom(FeatureMap):
+    """ψ(x) = L⁻¹k(x), where k(x) is the kernel to each centre and LLᵀ is that among the centres.
+
+    Then ψ(x)·ψ(y) ≈ k(x, y), and a ridge on the weights penalises the value's norm in the kernel's
+    own space. Choose the centres with `select`. With `BRM` these features give the batch form of
+    LS-SVM (Jung and Polani, 2006, equation 9), and with `LSTD` they suit stochastic tasks too.
+    """
+
+    kernel: Kernel
+    dictionary: Dictionary
+
+    @classmethod
+    def select(
+        cls, kernel: Kernels, states: Transitions | Numbers, *, novelty: Numbers, capacity: int
+    ) -> Self:
+        """Go through the states in order, and keep each that those kept so far do not explain.
+
+        Args:
+            kernel: A kernel, or a plain function of two observations.
+            states: Observations, one to a row. Or transitions, of which each weighted row offers
+                its state and then its next state, as in `LSSVM`.
+            novelty: A state x is kept if k(x, x) − |ψ(x)|² exceeds this, and its own rounding.
+            capacity: Room for centres. If a novel state finds none, whatever is learned on these
+                features has the status `DICTIONARY_FULL`.
+        """
+        kernel = as_kernel(kernel)
+        if isinstance(states, Transitions):
+            if states.reward.ndim != 1:
+                raise ValueError("states must be one set of rows; use jax.vmap for a batch")
+            points, offered = candidates(states, starts=True)
+        else:
+            points = as_rows("states", states)
+            offered = jnp.ones(len(points), bool)
+        if not len(points):
+            raise ValueError("states is empty, so there is nothing to choose centres from")
+        empty = Dictionary.empty(points, checked_capacity(capacity))
+        return cls(
+            kernel, _filled(empty, kernel, points, offered, checked_novelty(kernel, novelty))
+        )
+
+    @property
+    def centers(self) -> Float[Array, "capacity dim"]:
+        """The dictionary, in its first `size` rows."""
+        return self.dictionary.centers
+
+    @property
+    def size(self) -> Int[Array, ""]:  # type: ignore[override]
+        """How many centres there are."""
+        return self.dictionary.size
+
+    @property
+    def dim(self) -> int:
+        return self.centers.shape[-1]
+
+    @property
+    def capacity(self) -> int:
+        return self.centers.shape[-2]
+
+    def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
+        return self.dictionary.coordinates(self.kernel, observation)
+
+    def dot(
+        self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
+    ) -> Float[Array, ""]:
+        # The paper's α = L⁻ᵀw does not depend on the observation, so a batch shares it.
+        alpha = jnp.dot(weights, self.dictionary.inverse.astype(weights.dtype), precision="highest")
+        similarities = self.dictionary.similarities(self.kernel, observation)
+        return jnp.dot(similarities, alpha, precision="highest")
+
+    @property
+    def status(self) -> Int[Array, ""]:
+        return gravest(
+            self.dictionary.fault,
+            flag(Status.NO_DATA, self.size == 0),
+            flag(Status.INVALID, ~self.valid()),
+        )
+
+    def valid(self) -> Bool[Array, ""]:
+        return self.kernel.valid()
+
+
+@jax.jit
+def _filled(
+    empty: Dictionary, kernel: Kernel, points: Array, offered: Array, novelty: Array
+) -> Dictionary:
+    dictionary, _ = empty.extended(kernel, points, offered, novelty)
+    hopeless = offered.any() & (dictionary.size == 0) & (dictionary.fault == Status.OK)
+    fault = gravest(dictionary.fault, flag(Status.INVALID, hopeless))
+    return eqx.tree_at(lambda each: each.fault, dictionary, fault)

@@ -1,0 +1,139 @@
+"""Kernels. A plain function `k(x, y)` of two observations is accepted wherever one of these is."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from lstd_jax.arguments import NON_NEGATIVE, POSITIVE, Numbers, floats, is_traced
+from lstd_jax.tracing import Function, Jittable
+
+__all__ = ["Custom", "Gaussian", "Kernel", "Matern"]
+
+# A sum over a few axes vectorises along the points only if it is written out.
+_MOST_UNROLLED = 16
+
+
+class Kernel(Jittable):
+    """A positive semi-definite similarity between observations. A subclass gives `between`."""
+
+    @abc.abstractmethod
+    def between(self, x: Float[Array, " dim"], y: Float[Array, " dim"]) -> Float[Array, ""]:
+        """k(x, y) for one pair, in their dtype."""
+
+    def __call__(self, x: Numbers, y: Numbers) -> Float[Array, "..."]:
+        """k(x, y), with observations along the last axis and the other axes broadcast."""
+        x, y = jnp.atleast_1d(floats("x", x), floats("y", y))
+        if x.shape[-1] != y.shape[-1]:
+            raise ValueError(f"x has dimension {x.shape[-1]}, but y has dimension {y.shape[-1]}")
+        dtype = jnp.result_type(x, y)
+        between = jnp.vectorize(self.between, signature="(dim),(dim)->()")
+        return between(x.astype(dtype), y.astype(dtype))
+
+    def valid(self) -> Bool[Array, ""]:
+        """Whether the kernel's traced parameters are in range."""
+        return jnp.asarray(True)
+
+
+Kernels: TypeAlias = Kernel | Callable[..., Any]
+
+
+class Gaussian(Kernel):
+    """k(x, y) = exp(−|x − y|² / (2·lengthscale²)).
+
+    Args:
+        lengthscale: One width, or one per dimension, in the units of the observations.
+    """
+
+    lengthscale: Float[Array, "..."]
+
+    def __init__(self, lengthscale: Numbers) -> None:
+        self.lengthscale = POSITIVE.check("lengthscale", lengthscale, per_dimension=True)
+
+    def between(self, x: Float[Array, " dim"], y: Float[Array, " dim"]) -> Float[Array, ""]:
+        return jnp.exp(-0.5 * squared_distance(x, y, self.lengthscale))
+
+    def valid(self) -> Bool[Array, ""]:
+        return POSITIVE.holds(self.lengthscale)
+
+
+class Matern(Kernel):
+    """A kernel for rougher values. With d = √(2·smoothness)·|x − y| / lengthscale,
+
+        k(x, y) = e⁻ᵈ,    (1 + d)·e⁻ᵈ,    (1 + d + d²/3)·e⁻ᵈ        for smoothness 0.5, 1.5, 2.5
+
+    Args:
+        lengthscale: One width, or one per dimension, in the units of the observations.
+        smoothness: 0.5, 1.5 or 2.5, for values that have no, one or two derivatives.
+    """
+
+    lengthscale: Float[Array, "..."]
+    smoothness: float = eqx.field(static=True)
+
+    def __init__(self, lengthscale: Numbers, smoothness: float = 2.5) -> None:
+        self.lengthscale = POSITIVE.check("lengthscale", lengthscale, per_dimension=True)
+        if is_traced(smoothness) or jnp.ndim(smoothness) or smoothness not in (0.5, 1.5, 2.5):
+            raise ValueError(f"smoothness must be 0.5, 1.5 or 2.5, untraced, but is {smoothness}")
+        self.smoothness = float(smoothness)
+
+    def between(self, x: Float[Array, " dim"], y: Float[Array, " dim"]) -> Float[Array, ""]:
+        # Held off 0, where the root has no derivative, and off ∞, where ∞·e⁻ᵈ would be NaN.
+        square = squared_distance(x, y, self.lengthscale).clip(jnp.finfo(x.dtype).eps ** 4, 1e8)
+        d = math.sqrt(2 * self.smoothness) * jnp.sqrt(square)
+        return {0.5: 1, 1.5: 1 + d, 2.5: 1 + d + d**2 / 3}[self.smoothness] * jnp.exp(-d)
+
+    def valid(self) -> Bool[Array, ""]:
+        return POSITIVE.holds(self.lengthscale)
+
+
+class Custom(Kernel):
+    """A kernel from `fn(x, y)`, or from `fn(params, x, y)` if `params` is given.
+
+    A plain function is wrapped in this on the way in. Do it yourself to pass `params`, a pytree
+    of arrays that can be traced and mapped.
+    """
+
+    fn: Function
+    params: Any
+
+    def __init__(self, fn: Callable[..., Any], params: Any = None) -> None:
+        self.fn = Function("kernel", fn)
+        self.params = params
+
+    def between(self, x: Float[Array, " dim"], y: Float[Array, " dim"]) -> Float[Array, ""]:
+        value = self.fn(x, y) if self.params is None else self.fn(self.params, x, y)
+        value = jnp.asarray(value, x.dtype)
+        if value.size != 1:
+            raise ValueError(f"kernel must return one number for a pair, not shape {value.shape}")
+        return value.reshape(())
+
+
+def as_kernel(kernel: Kernels) -> Kernel:
+    """A kernel as it is, and a plain function wrapped in `Custom`."""
+    return kernel if isinstance(kernel, Kernel) else Custom(kernel)
+
+
+def checked_novelty(kernel: Kernel, novelty: Numbers) -> Any:
+    """A threshold on the kernel's residual variance, after refusing one that nothing can pass."""
+    novelty = NON_NEGATIVE.check("novelty", novelty)
+    if isinstance(kernel, Gaussian | Matern) and not is_traced(novelty) and novelty >= 1:
+        raise ValueError(f"novelty must be below k(x, x) = 1 to admit any state, but is {novelty}")
+    return novelty
+
+
+def squared_distance(
+    x: Float[Array, " dim"], y: Float[Array, " dim"], lengthscale: Float[Array, "..."]
+) -> Float[Array, ""]:
+    """|x − y|² in lengthscales. Expanding the square would cancel far from the origin."""
+    if jnp.shape(lengthscale) not in [(), x.shape]:
+        raise ValueError(
+            f"lengthscale has {len(lengthscale)} entries, but the states have dimension {len(x)}"
+        )
+    per_unit = jnp.broadcast_to(1 / jnp.asarray(lengthscale, x.dtype), x.shape)
+    if len(x) > _MOST_UNROLLED:
+        return (((x - y) * per_unit) ** 2).sum()
+    return jnp.asarray(sum(((x[i] - y[i]) * per_unit[i]) ** 2 for i in range(len(x))))
