@@ -1,0 +1,215 @@
+"""Online sparse least-squares support vector machines, for policy evaluation."""
+
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, Int
+
+from lstd_jax.arguments import FRACTION, POSITIVE, UNIT, Numbers
+from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity
+from lstd_jax.features.nystrom import Nystrom
+from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
+from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.online_ridge import OnlineRidge
+from lstd_jax.learners.residual import bellman_rows
+from lstd_jax.learners.walk import Path, walk
+from lstd_jax.status import Status, flag, gravest
+from lstd_jax.transitions import Transitions
+from lstd_jax.value import ValueFunction
+
+__all__ = ["LSSVM"]
+
+
+class LSSVMState(eqx.Module):
+    """The dictionary, the Bellman equations in its coordinates, and the ridge that they hold."""
+
+    dictionary: Dictionary
+    regression: OnlineRidge
+    ridge: Float[Array, ""]
+    stream: Stream
+
+
+class LSSVM(Learner[LSSVMState]):
+    """Kernel least squares on the Bellman residual, with a dictionary that grows as it learns.
+
+        minimise  Σ fᵃᵍᵉ·w·ρ·(V(s) − γV(s′) − r)² + ridge·‖V‖²        V(s′) = 0 if s′ is terminal
+
+    This is Figure 1 of Jung and Polani (2006), in the coordinates ψ of `features.Nystrom`. For
+    each row, a state x joins the dictionary if k(x, x) − |ψ(x)|² > `novelty`. Then the equation
+    [ψ(s) − γψ(s′) | r] is rotated into a QR factor, in which earlier rows are 0 along later
+    coordinates. One row costs O(capacity²), and so does `solve`. Many rows go in by blocks.
+
+    Like `BRM`, it is biased where a state has several successors. There, prefer `LSTD` on
+    `Nystrom` features.
+
+    Args:
+        kernel: A kernel, or a plain function of two observations.
+        gamma: The discount γ.
+        novelty: The paper's ν. Less gives a larger dictionary.
+        ridge: The paper's Λ. It is part of the state, so it cannot change after the first row.
+        forgetting: f, by which each weighted row fades the ones before it.
+        capacity: Room for centres. Time grows with its square, so keep it near the size reached.
+            If a novel state finds no room, learning goes on with the status `DICTIONARY_FULL`.
+        admit_starts: Whether an episode's first state may join the dictionary. In the paper, only
+            next states may.
+        forget_ridge: Whether the ridge fades too, as in the paper. Values then blow up wherever
+            the rows no longer go. Otherwise it stays within a factor √2 of `ridge`.
+    """
+
+    kernel: Kernel
+    gamma: Float[Array, ""]
+    novelty: Float[Array, ""]
+    ridge: Float[Array, ""]
+    forgetting: Float[Array, ""]
+    capacity: int = eqx.field(static=True)
+    admit_starts: bool = eqx.field(static=True)
+    forget_ridge: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        kernel: Kernels,
+        *,
+        gamma: Numbers,
+        novelty: Numbers = 0.1,
+        ridge: Numbers = 1e-3,
+        forgetting: Numbers = 1.0,
+        capacity: int = 256,
+        admit_starts: bool = True,
+        forget_ridge: bool = False,
+    ) -> None:
+        self.kernel = as_kernel(kernel)
+        self.gamma = UNIT.check("gamma", gamma)
+        self.novelty = checked_novelty(self.kernel, novelty)
+        self.ridge = POSITIVE.check("ridge", ridge)
+        self.forgetting = FRACTION.check("forgetting", forgetting)
+        self.capacity = checked_capacity(capacity)
+        self.admit_starts = _switch("admit_starts", admit_starts)
+        self.forget_ridge = _switch("forget_ridge", forget_ridge)
+
+    def init(self, data: Transitions | Numbers) -> LSSVMState:
+        return self._init(observed(data)[0])
+
+    @jax.jit
+    def _init(self, states: Float[Array, "rows dim"]) -> LSSVMState:
+        return LSSVMState(
+            Dictionary.empty(states, self.capacity),
+            OnlineRidge.empty(self.capacity, states.dtype),
+            self.ridge.astype(states.dtype),
+            Stream.before(states),
+        )
+
+    @jax.jit
+    def update(self, state: LSSVMState, data: Transitions) -> LSSVMState:
+        self._require_own(state)
+        data = state.stream.accept(data)
+        if not len(data):
+            return state
+
+        # The dictionary does not depend on the equations, so it can run ahead of them.
+        points, offered = candidates(data, starts=self.admit_starts)
+        dictionary, origin = state.dictionary.extended(self.kernel, points, offered, self.novelty)
+        rank = jnp.cumsum(data.weight != 0, dtype=jnp.int32) - 1
+        waiting = jnp.where(origin >= 0, rank[origin // 2], -1)
+        progress = (state.regression, jnp.where(dictionary.in_use, waiting, len(data)))
+
+        absorb = functools.partial(self._absorb, dictionary)
+        if len(data) == 1:
+            stream, path = _single_step(state.stream, data)
+            regression, _ = absorb(progress, path)
+        else:
+            (regression, _), stream = walk(absorb, progress, state.stream, data)
+
+        ridge = jnp.where(state.stream.started, state.ridge, self.ridge.astype(state.ridge.dtype))
+        valid = UNIT.holds(self.gamma) & FRACTION.holds(self.forgetting) & self._suits(ridge)
+        return LSSVMState(dictionary, regression, ridge, stream.requiring(valid))
+
+    @jax.jit
+    def solve(self, state: LSSVMState) -> ValueFunction:
+        self._require_own(state)
+        regression, dictionary = state.regression, state.dictionary
+        nothing_novel = (dictionary.size == 0) & (dictionary.fault == Status.OK)
+        misset = state.stream.started & (nothing_novel | ~self._suits(state.ridge))
+        status = gravest(
+            state.stream.status,
+            flag(Status.SINGULAR, regression.singular),
+            flag(Status.NONFINITE, ~jnp.isfinite(regression.energy).all()),
+            flag(Status.INVALID, misset),
+        )
+        features = Nystrom(self.kernel, dictionary)
+        return ValueFunction(features, regression.weights, ridge=state.ridge, status=status)
+
+    def variance(self, state: LSSVMState, observations: Numbers) -> Float[Array, "..."]:
+        """The posterior variance of V at each observation, or NaN if the fit failed.
+
+        The value is the mean of a Gaussian process with this kernel, given Bellman equations with
+        independent noise of variance `ridge`. The variance is what the dictionary cannot express,
+        k(x, x) − |ψ(x)|², plus what the rows leave open, ridge·|R⁻ᵀψ(x)|². It is on the kernel's
+        scale, not the rewards': it tells where the data are thin.
+        """
+        value = self.solve(state)
+        return _variance(value, state.regression.factor, value.features.points(observations))
+
+    def _absorb(
+        self, dictionary: Dictionary, progress: tuple[OnlineRidge, Array], path: Path
+    ) -> tuple[OnlineRidge, Int[Array, " capacity"]]:
+        """Learn a block. `waiting` is how many weighted rows go by before each centre joins."""
+        regression, waiting = progress
+        steps = jnp.cumsum(path.weight != 0, dtype=jnp.int32)
+        mass = path.fading(self.forgetting)[1] * path.weight * path.ratio
+        rows = bellman_rows(
+            path, dictionary.coordinates(self.kernel, path.points), self.gamma, mass
+        )
+        regression = regression.learn(
+            jnp.where(jnp.append(waiting, -1) < steps[:, None], rows, 0),
+            steps[-1],
+            waiting >= 0,
+            ridge=self.ridge.astype(rows.dtype),
+            forgetting=self.forgetting,
+            forget_ridge=self.forget_ridge,
+        )
+        return regression, waiting - steps[-1]
+
+    def _suits(self, ridge: Float[Array, ""]) -> Array:
+        """Whether a state that holds this ridge is one of this learner's."""
+        return POSITIVE.holds(ridge) & jnp.isclose(ridge, self.ridge, rtol=1e-6, atol=0)
+
+    def _require_own(self, state: LSSVMState) -> None:
+        if len(state.dictionary.centers) != self.capacity:
+            raise ValueError(
+                f"state was made for capacity {len(state.dictionary.centers)}, "
+                f"but the learner has {self.capacity}; call init again"
+            )
+
+
+def _single_step(stream: Stream, row: Transitions) -> tuple[Stream, Path]:
+    """One row as a path. `walk` would guard it against padding, by a select on the whole state."""
+    stream, row, continues = stream.advance(row)
+    points = jnp.concatenate([row.state, row.next_state])
+    bootstraps = (row.weight != 0) & ~row.terminated
+    return stream, Path(points, row.reward, row.weight, row.ratio, bootstraps, continues)
+
+
+@jax.jit
+def _variance(value: ValueFunction, factor: Array, points: Float[Array, "... dim"]) -> Array:
+    features = value.features.for_dimension(points.shape[-1])
+    assert isinstance(features, Nystrom)
+
+    def variance(x: Float[Array, " dim"]) -> Float[Array, ""]:
+        psi = features.encode(x)
+        unexplained = jnp.maximum(features.kernel(x, x) - (psi**2).sum(), 0)
+        return (
+            unexplained + value.ridge * (solve_triangular(factor[:, :-1], psi, trans=1) ** 2).sum()
+        )
+
+    rows = points.reshape(-1, points.shape[-1]).astype(factor.dtype)
+    variances = jax.lax.map(variance, rows, batch_size=4096).reshape(points.shape[:-1])
+    return jnp.where(jnp.isnan(value.weights).any(), jnp.nan, variances)
+
+
+def _switch(name: str, value: bool) -> bool:
+    if isinstance(value, jax.core.Tracer) or jnp.ndim(value) or value not in (True, False):
+        raise ValueError(f"{name} must be True or False, untraced, but is {value!r:.80}")
+    return bool(value)

@@ -1,0 +1,105 @@
+"""Ridge regression that can be solved in O(m²) after any row, and keeps its ridge as it forgets.
+
+The ridge is part of the factor, so forgetting fades it with the rows. It is put back on a rota:
+coordinate j is topped up, by a row along that axis alone, whenever the number of rows so far is j
+modulo a period. The period is at most the half-life, so the ridge in effect stays within a factor
+√2 of the one asked for. The rota depends on nothing but the count, so blocks can follow it too.
+"""
+
+import math
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.learners.residual import root
+from lstd_jax.linalg.block import block_update
+from lstd_jax.linalg.products import summed_squares
+from lstd_jax.linalg.rotations import row_update
+from lstd_jax.tracing import in_any_run
+
+_LONGEST_PERIOD = 256
+
+
+class OnlineRidge(eqx.Module):
+    """The factor [R | q] of the rows so far and of their ridge.
+
+    Attributes:
+        factor: A coordinate that no row has reached holds only the root of its ridge.
+        energy: Σ h² for each column, the scale of its rounding.
+        clock: The rows so far: modulo the period, if the ridge is kept.
+    """
+
+    factor: Float[Array, "m m+1"]
+    energy: Float[Array, " m"]
+    clock: Int[Array, ""]
+
+    @classmethod
+    def empty(cls, m: int, dtype: jnp.dtype) -> Self:
+        """No rows yet. The ridge comes with the first."""
+        return cls(jnp.zeros((m, m + 1), dtype), jnp.zeros(m, dtype), jnp.int32(0))
+
+    def learn(
+        self,
+        rows: Float[Array, "rows m+1"],
+        steps: Int[Array, ""],
+        untouched: Bool[Array, " m"],
+        *,
+        ridge: Float[Array, ""],
+        forgetting: Float[Array, ""],
+        forget_ridge: bool,
+    ) -> Self:
+        """Fade by `steps` rows, and add `rows`, which have faded among themselves already.
+
+        `untouched` marks the coordinates in which all earlier rows were 0.
+        """
+        axes = jnp.arange(len(self.factor), dtype=jnp.int32)
+        rate = jnp.log(forgetting).astype(rows.dtype)
+        if forget_ridge:
+            clock = jnp.minimum(self.clock + steps, 2**30)
+            level = jnp.maximum(ridge * jnp.exp(rate * clock), jnp.finfo(rows.dtype).tiny)
+        else:
+            half_life = math.log(2) / jnp.maximum(-rate, 1e-9)
+            period = half_life.astype(jnp.int32).clip(1, _LONGEST_PERIOD)
+            clock = (self.clock + steps) % period
+            turns, age = jnp.divmod((self.clock - axes) % period + steps, period)
+            level = ridge * jnp.exp(rate * (2 * age + 1 - period) / 2)
+            owed = jnp.where(untouched, 0, -level * jnp.expm1(rate * period * turns))
+
+        faded = jnp.exp(rate * steps / 2)
+        pivots = jnp.where(untouched & (steps > 0), jnp.sqrt(level), faded * jnp.diag(self.factor))
+        factor = (faded * self.factor).at[axes, axes].set(pivots)
+        factor = block_update(factor, rows) if forget_ridge else _add(factor, rows, root(owed))
+        energy = faded**2 * self.energy + summed_squares(jnp.ones_like(rows[:, 0]), rows)[:-1]
+        return type(self)(factor, jax.lax.stop_gradient(energy), clock)
+
+    @property
+    def weights(self) -> Float[Array, " m"]:
+        """R⁻¹q."""
+        # LAPACK reads by columns, so it gets Rᵀ without a transposition.
+        return solve_triangular(self.factor[:, :-1].T, self.factor[:, -1], lower=True, trans="T")
+
+    @property
+    def singular(self) -> Bool[Array, ""]:
+        """Whether some pivot is lost in the rounding of its column."""
+        rounding = 16 * jnp.finfo(self.energy.dtype).eps * jnp.sqrt(self.energy)
+        return (jnp.diag(self.factor) <= rounding).any()
+
+
+def _add(factor: Array, rows: Array, top_ups: Float[Array, " m"]) -> Array:
+    """The factor with the rows, and with a row `top_ups[j]` long along each axis j."""
+    if len(rows) > 1:
+        along_axes = top_ups[:, None] * jnp.eye(*factor.shape, dtype=factor.dtype)
+        return block_update(factor, jnp.concatenate([rows, along_axes]))
+
+    def top_up(progress: tuple[Array, Array]) -> tuple[Array, Array]:
+        factor, top_ups = progress
+        due = jnp.arange(len(top_ups)) == top_ups.argmax()
+        return row_update(factor, jnp.append(due * top_ups, 0)), jnp.where(due, 0, top_ups)
+
+    # After one row few are due, and most often none.
+    start = (row_update(factor, rows[0]), top_ups)
+    return jax.lax.while_loop(lambda now: in_any_run((now[1] > 0).any()), top_up, start)[0]
