@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from lstd_jax.cli import reproduce
+from lstd_jax.cli import evaluate, reproduce, sweep
 
 app = typer.Typer(
     help="Least-squares temporal-difference learning in JAX.",
@@ -13,6 +13,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(reproduce.app, name="reproduce")
+app.command("evaluate")(evaluate.command)
+app.command()(sweep.sweep)
 
 
 def main() -> None:

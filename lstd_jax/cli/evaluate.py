@@ -1,0 +1,91 @@
+"""`lstd-jax evaluate`: the value of the policy that made a log."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lstd_jax.cli.running import Float32, Out, run_and_report
+
+if TYPE_CHECKING:
+    from lstd_jax.io.report import Report
+
+
+def _one(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{meaning}.")
+
+
+def _vector(meaning: str) -> Any:
+    return typer.Option(
+        metavar="COLUMN", help=f"{meaning}: a column, or the stem of numbered ones. May repeat."
+    )
+
+
+def command(
+    log: Annotated[
+        Path, typer.Argument(help="CSV, TSV, Parquet, JSON lines, NPZ, HDF5 or a Minari folder.")
+    ],
+    gamma: Annotated[float, typer.Option(metavar="G", help="The discount, from 0 to 1.")],
+    ends: Annotated[
+        str | None,
+        typer.Option(metavar="terminated|truncated", help="How episodes end, if no flag says."),
+    ] = None,
+    time_limit: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Episodes this long are truncated.")
+    ] = None,
+    decimal: Annotated[
+        str | None, typer.Option(metavar=".|,", help="The decimal mark, if numbers do not show it.")
+    ] = None,
+    state: Annotated[list[str] | None, _vector("The state")] = None,
+    next_state: Annotated[list[str] | None, _vector("The next state")] = None,
+    action: Annotated[list[str] | None, _vector("The action")] = None,
+    reward: Annotated[str | None, _one("The reward")] = None,
+    terminated: Annotated[str | None, _one("True where the next state is terminal")] = None,
+    truncated: Annotated[str | None, _one("True where an episode is cut off")] = None,
+    done: Annotated[str | None, _one("True at an end, which is terminal unless truncated")] = None,
+    last: Annotated[str | None, _one("True at an end of either kind")] = None,
+    start: Annotated[str | None, _one("True on the first row of an episode")] = None,
+    episode: Annotated[str | None, _one("The episode's id")] = None,
+    step: Annotated[str | None, _one("The step counter")] = None,
+    lane: Annotated[str | None, _one("Which of several environments a row is from")] = None,
+    seed: Annotated[int, typer.Option(help="For features, held-out episodes and resampling.")] = 0,
+    out: Out = None,
+    float32: Float32 = False,
+) -> None:
+    """Estimate the value of the policy that made a log.
+
+    Columns with usual names are found without help. An empty name, as in --step '', means none.
+    """
+    columns = {
+        "state": state,
+        "next_state": next_state,
+        "action": action,
+        "reward": reward,
+        "terminated": terminated,
+        "truncated": truncated,
+        "done": done,
+        "last": last,
+        "start": start,
+        "episode": episode,
+        "step": step,
+        "lane": lane,
+    }
+    named = {role: False if name in ("", [""]) else name for role, name in columns.items()}
+
+    def work() -> "Report":
+        from lstd_jax.evaluation import evaluate
+
+        return evaluate(
+            log, gamma=gamma, seed=seed, ends=ends, time_limit=time_limit, decimal=decimal, **named
+        )
+
+    folder = out or Path("results", log.resolve().stem)
+    if log.resolve() in [
+        (folder / name).resolve() for name in ("values.csv", "results.csv", "value.npz")
+    ]:
+        raise ValueError(f"the results would replace the log {log}; choose another --out")
+    with warnings.catch_warnings():
+        # The summary holds every warning about the log.
+        warnings.simplefilter("ignore", UserWarning)
+        run_and_report(work, folder, float32=float32)

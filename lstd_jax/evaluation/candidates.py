@@ -1,0 +1,90 @@
+"""The feature maps that are tried, laid out on the states that the log visits.
+
+All have one capacity and one of two classes, so LSTD compiles twice however many there are.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pandas as pd
+
+from lstd_jax.features import ELM, RBF
+
+ELM_SCALES = (1.0, 3.0, 10.0)
+RBF_WIDTHS = (0.5, 0.2, 0.08)
+TRACE_DECAYS = (0.0, 0.7, 0.95)
+RIDGES_PER_ROW = (1e-10, 1e-8, 1e-6, 1e-4)
+
+_SAMPLE = 8192
+_SMALL, _LARGE = 128, 256
+
+
+@dataclass(frozen=True)
+class Family:
+    """Feature maps that are the first `size` features of one, and so share a pass over the data.
+
+    Attributes:
+        scale: An ELM's scale, or an RBF's width as a share of the diagonal of the bounds.
+    """
+
+    kind: str
+    scale: float
+    features: ELM | RBF
+    sizes: tuple[int, ...]
+
+
+def bounds_of(states: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A box around all but outliers, and which dimensions vary. The others get a nominal width."""
+    boxes = []
+    for column in states.T:
+        low, high = np.quantile(column, [0.002, 0.998])
+        noise = 1e-14 * np.abs(column).max()
+        if high - low <= noise:
+            low, high = column.min(), column.max()
+        varies = high - low > noise
+        boxes.append((low, high if varies else low + max(abs(low), 1), varies))
+    low, high, varies = map(np.array, zip(*boxes, strict=True))
+    return low, high, varies
+
+
+def families(states: np.ndarray, random: np.random.Generator) -> list[Family]:
+    """ELMs and RBFs of several scales, and a table if there are few enough distinct states."""
+    low, high, varies = bounds_of(states)
+    distinct = _distinct(states[random.permutation(len(states))[:_SAMPLE]])
+    if len(distinct) <= _LARGE:
+        distinct = _distinct(np.concatenate([distinct, states]))
+    rich = varies.sum() > 3 and len(states) >= 100 * _LARGE
+    capacity = _LARGE if rich or _SMALL < len(distinct) <= _LARGE else _SMALL
+    sizes = tuple(size for size in (8, 16, 32, 64, _SMALL, _LARGE) if size <= capacity)
+
+    units = ELM.sample(jax.random.key(random.integers(2**31)), (low, high), capacity)
+    # The first unit is made constant, so that size 1 is the model that ignores the state.
+    varying = np.arange(capacity) > 0
+    weights = np.asarray(units.weights) * varying[:, None] * varies
+    biases = np.asarray(units.biases) * varying
+    found = [
+        Family(
+            "ELM",
+            scale,
+            ELM(scale * weights, scale * biases, (low, high)),
+            (1, *sizes) if scale == ELM_SCALES[0] else sizes,
+        )
+        for scale in ELM_SCALES
+    ]
+
+    centers = np.resize(distinct, (capacity, states.shape[1]))
+    sizes = tuple(sorted({min(size, len(distinct)) for size in sizes}))
+    diagonal = (high - low) * np.sqrt(max(varies.sum(), 1))
+    found += [Family("RBF", width, RBF(centers, width * diagonal), sizes) for width in RBF_WIDTHS]
+    if len(distinct) <= capacity:
+        gaps = [np.diff(np.unique(column)).min(initial=np.inf) for column in distinct.T]
+        # At an eighth of the least gap, a bump is below 1e-13 at every other state.
+        table = RBF(centers, np.where(varies, np.minimum(gaps, high - low) / 8, high - low))
+        found.append(Family("table", 0.0, table, (len(distinct),)))
+    return found
+
+
+def _distinct(states: np.ndarray) -> np.ndarray:
+    """Each state once, in order of first appearance."""
+    return pd.DataFrame(states).drop_duplicates().to_numpy()

@@ -1,0 +1,62 @@
+"""The figures of an evaluation."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lstd_jax import plots
+from lstd_jax.evaluation.candidates import bounds_of
+from lstd_jax.evaluation.search import Search
+from lstd_jax.io.logs import Log
+from lstd_jax.io.logs.table import shown
+
+_POINTS = 4000
+
+
+def held_out(found: Search) -> Figure:
+    """Each family's error by size, and the best candidate's values against the returns."""
+    figure, (errors, fit) = plots.figure(1, 2, panel=(4.8, 3.6))
+    for (kind, scale), family in found.table.groupby(["features", "scale"]):
+        best = family.groupby("size")["held_out_rmse"].min()
+        label = {"ELM": f"ELM, scale {scale:g}", "RBF": f"RBF, width {scale:g}"}.get(kind, kind)
+        errors.plot(best.index, best, marker="o" if kind == "ELM" else "s", label=label)
+    errors.axhline(found.constant_error, color="gray", linestyle="--", label="constant")
+    errors.set_xscale("log", base=2)
+    errors.set(xlabel="features", ylabel="held-out RMSE at the best λ and ridge")
+    errors.legend(fontsize="small")
+
+    some = _some(len(found.returns))
+    fit.scatter(found.predictions[some], found.returns[some], s=4, alpha=0.3, rasterized=True)
+    middle = found.predictions.mean()
+    fit.axline((middle, middle), slope=1, color="gray", linestyle="--")
+    fit.set(xlabel="value", ylabel="held-out return")
+    return figure
+
+
+def values(log: Log, value: np.ndarray) -> Figure:
+    """The values of visited states, over the one or two dimensions that explain most of them."""
+    some = _some(len(value))
+    states, value = log.fields["state"][some], value[some]
+    varying = np.flatnonzero(bounds_of(states)[2])
+    telling = sorted(varying, key=lambda i: _unexplained(states[:, i], value))
+    across, *up = sorted(telling[:2]) or [0]
+    figure, ax = plots.figure(panel=(5.2, 4.0))
+    if up:
+        dots = ax.scatter(states[:, across], states[:, up[0]], c=value, s=6, rasterized=True)
+        figure.colorbar(dots, ax=ax, label="value")
+    else:
+        ax.scatter(states[:, across], value, s=6, rasterized=True)
+    labels = [shown(log.dimensions[i], 40)[1:-1] for i in (across, *up)]
+    ax.set_xlabel(labels[0], parse_math=False, usetex=False)
+    ax.set_ylabel(labels[1] if up else "value", parse_math=False, usetex=False)
+    return figure
+
+
+def _some(rows: int) -> np.ndarray:
+    # At random, since a stride could fall in step with the episodes.
+    return np.random.default_rng(0).permutation(rows)[:_POINTS]
+
+
+def _unexplained(coordinate: np.ndarray, value: np.ndarray) -> float:
+    """How much the values still vary within deciles of one coordinate."""
+    deciles = np.array_split(value[np.argsort(coordinate)], min(10, len(value)))
+    return sum(each.var() for each in deciles)

@@ -1,0 +1,181 @@
+"""Saving and loading: a zip file of one JSON manifest and NumPy arrays, with no pickle."""
+
+import json
+import math
+import os
+import tempfile
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from lstd_jax.arguments import is_traced
+from lstd_jax.features import Custom
+from lstd_jax.io import archive
+from lstd_jax.io.catalogue import CLASSES
+from lstd_jax.io.encoding import Code, Encoder, decode
+from lstd_jax.learners.base import Stream
+from lstd_jax.tracing import Function
+
+__all__ = ["load", "save"]
+
+VERSION = 1
+MAX_BYTES = 16 * 10**9
+_MAX_MANIFEST_BYTES = 2**24
+_MANIFEST = "manifest.json"
+
+
+def save(path: str | os.PathLike[str], obj: Any) -> None:
+    """Store a value function, a learner, its state, a policy, or a tuple, list or dict of them.
+
+    The file appears whole or not at all, and later releases will load it. Of your own functions
+    and classes only the arrays are stored, and `load` needs `like` for the rest.
+    """
+    if is_traced(obj):
+        raise ValueError("save cannot run under jit or vmap; return the object and save it outside")
+    encoder = Encoder()
+    tree = encoder.node(obj)
+    if encoder.code and not encoder.arrays and "supplied" in tree:
+        raise ValueError(f"{obj!r:.80} is code with no arrays, so there is nothing to store")
+    arrays = list(map(np.asarray, encoder.arrays))
+    for array in arrays:
+        if array.dtype.kind not in "biufc":
+            raise ValueError(f"arrays of {array.dtype} cannot be stored; cast them to float32")
+    _check_size(sum(array.nbytes for array in arrays))
+    manifest = {
+        "format": "lstd_jax",
+        "version": VERSION,
+        "arrays": [{"shape": array.shape, "dtype": array.dtype.name} for array in arrays],
+        "supplied": [code.describe() for code in encoder.code],
+        "object": tree,
+    }
+
+    target = Path(path).expanduser().resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=target.parent) as folder:
+        unfinished = Path(folder, target.name)
+        with unfinished.open("wb") as handle:
+            # A bare ZipInfo has a fixed date, so equal objects make equal files.
+            with zipfile.ZipFile(handle, "w") as file:
+                file.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
+                for index, array in enumerate(arrays):
+                    with file.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as out:
+                        np.lib.format.write_array(out, array, allow_pickle=False)
+            handle.flush()
+            os.fsync(handle.fileno())
+        unfinished.replace(target)
+
+
+def load(path: str | os.PathLike[str], like: Any = None) -> Any:
+    """What `save` stored. Nothing in the file is run.
+
+    Args:
+        path: The file.
+        like: What a file cannot hold: your own feature function, kernel, environment or optimizer,
+            a tuple of them, or an object built from them, such as the learner. Only its code is
+            used, and its arrays are replaced by the stored ones.
+
+    Raises:
+        ValueError: If the file is damaged, is from a newer release, needs `like`, or holds a
+            learner's state in float64 while JAX is in float32.
+    """
+    path = Path(path).expanduser()
+    with archive.unless_damaged(str(path)):
+        file = zipfile.ZipFile(path)
+    with file:
+        manifest = _read_manifest(file, path)
+        with archive.unless_damaged(str(path)):
+            declared = [(tuple(a["shape"]), np.dtype(a["dtype"])) for a in manifest["arrays"]]
+            size = sum(abs(math.prod(shape)) * dtype.itemsize for shape, dtype in declared)
+            wanted = [(str(each["kind"]), int(each["numbers"])) for each in manifest["supplied"]]
+        _check_size(size)
+        code = _supply(wanted, like)
+        unread = set(range(len(declared)))
+
+        def array(index: int) -> np.ndarray:
+            unread.remove(index)
+            shape, dtype = archive.declared(file, f"{index}.npy")
+            if (shape, dtype.newbyteorder("=")) != declared[index]:
+                raise ValueError(f"array {index} is not as the manifest describes it")
+            return archive.read_array(file, f"{index}.npy").astype(declared[index][1], copy=False)
+
+        with archive.unless_damaged(str(path)):
+            obj = decode(manifest["object"], array, code)
+    _check_features(obj)
+    _check_precision(obj, manifest, path)
+    return obj
+
+
+def _read_manifest(file: zipfile.ZipFile, path: Path) -> dict[str, Any]:
+    if _MANIFEST not in file.namelist():
+        raise ValueError(f"{path} is damaged or was not written by lj.save: it has no {_MANIFEST}")
+    with archive.unless_damaged(str(path)), file.open(_MANIFEST) as stream:
+        manifest = json.loads(stream.read(_MAX_MANIFEST_BYTES))
+        if manifest["format"] != "lstd_jax" or manifest["version"] < 1:
+            raise ValueError("its manifest is not that of lj.save")
+    if manifest["version"] != VERSION:
+        raise ValueError(
+            f"{path} has format version {manifest['version']}, which is newer than this release's "
+            f"{VERSION}; upgrade lstd_jax"
+        )
+    return manifest
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"the arrays are too large: {size:,} bytes; the limit is {MAX_BYTES:,}")
+
+
+def _supply(wanted: list[tuple[str, int]], like: Any) -> list[Code]:
+    """For each piece of code that the file lacks, the one of its kind in `like`, in order."""
+    if not wanted:
+        return []
+    encoder = Encoder()
+    for given in like if type(like) in (tuple, list) else [like]:
+        encoder.node(given)
+        # A bare function or network is wrapped, as learners and policies wrap it.
+        if callable(given) and type(given) not in CLASSES.values():
+            encoder.node(Function("like", given))
+    kinds = [kind for kind, _ in wanted]
+    offered = {kind: [code for code in encoder.code if code.kind == kind] for kind in kinds}
+    for kind, codes in offered.items():
+        needed = [numbers for other, numbers in wanted if other == kind]
+        if len(codes) != len(needed):
+            raise ValueError(
+                f"the file was saved with your own {kind!r:.80} ({len(needed)} in all), which it "
+                f"cannot hold, and `like` has {len(codes)}; pass it, or an object built from it, "
+                "as load(path, like=...)"
+            )
+        if needed != [code.describe()["numbers"] for code in codes]:
+            raise ValueError(f"the {kind!r:.80} in `like` has other parameters than the saved one")
+    return [offered[kind].pop(0) for kind in kinds]
+
+
+def _parts(obj: Any, cls: type) -> list[Any]:
+    leaves = jax.tree.leaves(obj, is_leaf=lambda part: isinstance(part, cls))
+    return [leaf for leaf in leaves if isinstance(leaf, cls)]
+
+
+def _check_features(obj: Any) -> None:
+    """As far as shapes can tell, `like` gave the function that was saved."""
+    for saved in _parts(obj, Custom):
+        if saved.dim is not None and not jax.tree.leaves(saved):
+            capacity = Custom(saved.fn.fn, saved.params, dim=saved.dim).capacity
+            if capacity != saved.capacity:
+                raise ValueError(
+                    f"the function in `like` gives {capacity} features, "
+                    f"but the saved one gave {saved.capacity}"
+                )
+
+
+def _check_precision(obj: Any, manifest: dict[str, Any], path: Path) -> None:
+    saved = sum(array["dtype"] == "float64" for array in manifest["arrays"])
+    if saved > sum(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(obj)):
+        cause = f"{path} was saved in float64, but JAX is in float32"
+        remedy = 'call jax.config.update("jax_enable_x64", True) first'
+        if _parts(obj, Stream):
+            raise ValueError(f"{cause}, in which the learner cannot carry on; {remedy}")
+        warnings.warn(f"{cause}, so values lose digits; to keep them, {remedy}", stacklevel=3)
