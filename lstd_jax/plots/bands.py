@@ -80,8 +80,7 @@ def _draw(
 ) -> None:
     summary, places = statistic(values), values[x].values
     if failed := int(summary["failed"].sum()):
-        note = f"× {failed:,} of {values.size:,} failed"
-        name = f"{name} ({note})" if name else note
+        name = f"{name}\n× {failed:,} of {values.size:,} failed".lstrip()
     number = sum(line.get_gid() == "curve" for line in ax.lines)
     usual = {
         "color": COLORS[number % len(COLORS)],

@@ -51,7 +51,8 @@ def heatmap(
     label = str(values.name or "") if label is None else label
     if failed.any():
         label += f"\n(hatched: {failed.sum():,} of {values.size:,} runs failed)"
-    ax.figure.colorbar(mesh, ax=ax, label=label).ax.tick_params(which="both", labelsize="small")
+    bar = ax.figure.colorbar(mesh, ax=ax, label=label)
+    bar.ax.tick_params(which="both", labelsize="small")
 
     for axis, dim in [(ax.xaxis, x), (ax.yaxis, y)]:
         ticks = np.arange(0, values.sizes[dim], math.ceil(values.sizes[dim] / _MOST_TICKS))

@@ -12,7 +12,7 @@ import numpy as np
 from lstd_jax.arguments import count, numeric
 
 _MAX_LENGTH = 2**24
-_RESERVED = {
+RESERVED = {
     "seed": "the sweep has such an axis already",
     **dict.fromkeys(["method", "tolerance", "drop"], "xarray's sel takes it for an option"),
 }
@@ -92,8 +92,8 @@ def _by_name(argument: str, axes: Any) -> dict[str, Any]:
         raise ValueError(f"{argument} must be a dict from names to lists, but is {axes!r:.80}")
     for name in axes or {}:
         require_name("an axis", name)
-        if name in _RESERVED:
-            raise ValueError(f"an axis cannot be called {name}, as {_RESERVED[name]}; rename it")
+        if name in RESERVED:
+            raise ValueError(f"an axis cannot be called {name}, as {RESERVED[name]}; rename it")
     return {name: _listed(name, values) for name, values in (axes or {}).items()}
 
 

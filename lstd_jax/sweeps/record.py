@@ -1,5 +1,6 @@
 """What a sweep says about itself, so that a rerun can tell whether it is the same one."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class Record:
     @property
     def identity(self) -> str:
         """A digest that two records share if, and only if, their results may be mixed."""
-        return fingerprint(json.dumps([self.dtype, self.settings]))
+        return hashlib.sha256(json.dumps([self.dtype, self.settings]).encode()).hexdigest()
 
     def difference(self, stored: "Record") -> str:
         """In words, how a stored record with another identity differs."""

@@ -1,0 +1,142 @@
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+import lstd_jax as lj
+from lstd_jax.sweeps import record
+from tests.sweeps import functions
+from tests.sweeps.functions import GRID, assert_plain, cheap, sweep_cheap
+
+STORED = Path(__file__).parents[1] / "stored" / "sweep_v1"
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    return folder, sweep_cheap(40, out=folder)
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original[0], tmp_path / "copy")
+
+
+def snapshot(folder):
+    paths = [folder, *folder.rglob("*")]
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
+
+
+def test_results_hold_the_settings_versions_dtype_and_format(original):
+    folder, result = original
+    stored = xr.load_dataset(folder / "results.nc")
+    xr.testing.assert_identical(stored, result)
+    assert (stored.format_version, stored.attrs["dtype"]) == (1, "float64")
+    assert json.loads(stored.settings)["grid"] == GRID
+    assert json.loads(stored.versions)["jax"] == jax.__version__
+
+
+def test_a_finished_sweep_computes_nothing_even_for_some_of_its_seeds(original, folder, computed):
+    xr.testing.assert_identical(sweep_cheap([30, 2], out=folder), original[1].sel(seed=[30, 2]))
+    xr.testing.assert_identical(sweep_cheap(40, out=folder), original[1])
+    assert not computed
+
+
+def test_more_seeds_and_other_limits_compute_only_what_is_missing(folder, computed):
+    sweep_cheap(42, out=folder, max_memory=200_000)
+    assert {int(chunk[1][0]) for chunk in computed} == {40, 41}
+    assert len(computed) > 2
+    next(p for p in folder.glob("chunks/*") if np.load(p)["seeds"].tolist() == [41]).unlink()
+    computed.clear()
+    assert_plain(sweep_cheap(43, out=folder), cheap, GRID)
+    assert [chunk[1].tolist() for chunk in computed] == [[41, 42]]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[:-9], lambda b: b[:2000] + bytes([b[2000] ^ 1]) + b[2001:]],
+)
+def test_a_damaged_chunk_is_computed_again(original, folder, computed, caplog, damage):
+    path = next(folder.glob("chunks/*"))
+    seeds = np.load(path)["seeds"].tolist()
+    path.write_bytes(damage(path.read_bytes()))
+    xr.testing.assert_identical(sweep_cheap(40, out=folder), original[1])
+    assert [chunk[1].tolist() for chunk in computed] == [seeds]
+    assert "is damaged" in caplog.text
+
+
+def test_a_damaged_record_is_restored_from_the_chunks(original, folder, computed):
+    for name in ("sweep.json", "results.nc"):
+        (folder / name).write_bytes((folder / name).read_bytes()[:50])
+    with pytest.raises(ValueError, match="has another function, grid or dtype"):
+        lj.sweep(cheap, seeds=1, grid=GRID | {"shift": [0]}, out=folder)
+    xr.testing.assert_identical(sweep_cheap(40, out=folder), original[1])
+    assert (folder / "sweep.json").read_bytes() == (original[0] / "sweep.json").read_bytes()
+    assert not computed
+
+
+@pytest.mark.parametrize("lost", [[], ["sweep.json", ".lock"]])
+def test_a_different_sweep_is_refused_and_touches_nothing(folder, monkeypatch, lost):
+    for name in lost:
+        (folder / name).unlink(missing_ok=True)
+    before = snapshot(folder)
+
+    def refused(cause, fn=cheap, grid=GRID):
+        with pytest.raises(ValueError, match=cause):
+            lj.sweep(fn, seeds=40, grid=grid, out=folder)
+
+    refused("its function", fn=lambda key, scale, shift: cheap(key, scale, shift + 1))
+    refused(r"its grid axis shift is \[3, 1\], not \[1, 3\]", grid=GRID | {"shift": [1, 3]})
+    refused("its grid axes are", grid=dict(reversed(GRID.items())))
+    with jax.enable_x64(False):
+        refused("its dtype is float64, not float32", fn=lambda key, scale, shift: {"x": scale})
+    with jax.threefry_partitionable(False):
+        refused("its function")
+    monkeypatch.setattr(functions, "TABLE", np.append(functions.TABLE[:-1], 2))
+    refused("the data that this closes over")
+    assert snapshot(folder) == before
+
+
+def test_what_is_not_a_sweeps_is_never_overwritten(tmp_path):
+    xr.Dataset({"precious": 1}).to_netcdf(tmp_path / "results.nc", engine="h5netcdf")
+    with pytest.raises(ValueError, match=r"not written by lj\.sweep"):
+        sweep_cheap(out=tmp_path)
+    with pytest.raises(ValueError, match="is a file"):
+        sweep_cheap(out=tmp_path / "results.nc")
+    assert xr.load_dataset(tmp_path / "results.nc").precious == 1
+
+
+def test_a_newer_format_is_refused(folder):
+    attributes = json.loads((folder / "sweep.json").read_text()) | {"format_version": 2}
+    (folder / "sweep.json").write_text(json.dumps(attributes))
+    with pytest.raises(ValueError, match="upgrade lstd_jax"):
+        sweep_cheap(out=folder)
+
+
+def sweep_stored(out, seeds=(4, 9)):
+    """The call that wrote the stored folder."""
+
+    def run(key, ridge, kind):
+        seed = jax.random.key_data(key)[-1]
+        return {"curve": seed + ridge * jnp.arange(3.0) * len(kind), "large": seed > 5, "status": 0}
+
+    axes = {"grid": {"ridge": [0.5, 2.0]}, "static": {"kind": ["a", "bb"]}}
+    return lj.sweep(run, seeds=seeds, dims={"curve": "step"}, out=out, progress=False, **axes)
+
+
+def test_a_folder_of_format_1_opens_and_resumes_for_good(tmp_path, monkeypatch, computed):
+    stored = xr.load_dataset(STORED / "results.nc")
+    assert stored.format_version == 1
+    assert stored.curve.sel(seed=9, ridge=2.0, kind="bb").values.tolist() == [9, 13, 17]
+    assert stored.large.dtype == bool
+
+    # Each release of JAX traces a function in its own way, which is no matter of the format.
+    monkeypatch.setattr(record, "fingerprint", lambda _: json.loads(stored.settings)["function"])
+    resumed = sweep_stored(shutil.copytree(STORED, tmp_path / "copy"), seeds=[4, 9, 1])
+    xr.testing.assert_equal(resumed.sel(seed=[4, 9]), stored)
+    assert [chunk[1].tolist() for chunk in computed] == [[1], [1]]
