@@ -1,0 +1,44 @@
+"""`lstd-jax sweep`: the sweep that a TOML file describes."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lstd_jax.cli.running import Float32, Out, run_and_report
+
+if TYPE_CHECKING:
+    from lstd_jax.io.report import Report
+
+File = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE.toml",
+        help="seeds, and the tables [env], [features], [learner] and [rollout].",
+    ),
+]
+MaxMemory = Annotated[
+    float | None,
+    typer.Option(metavar="BYTES", help="Such as 1e9; by default 2e9, or most of a GPU's."),
+]
+
+
+def sweep(
+    file: File, out: Out = None, max_memory: MaxMemory = None, float32: Float32 = False
+) -> None:
+    """Run a TOML file's sweep, or go on with it. Each list in the file is an axis."""
+    folder = out or Path("results", file.stem)
+
+    def work() -> "Report":
+        from lstd_jax.sweeps.files.experiment import Experiment
+        from lstd_jax.sweeps.files.summary import report
+        from lstd_jax.sweeps.files.tables import Tables
+
+        with warnings.catch_warnings():
+            # The summary counts the failed runs.
+            warnings.filterwarnings("ignore", r"In \S+ of \S+ runs", RuntimeWarning)
+            result = Experiment(Tables.read(file)).sweep(out=folder, max_memory=max_memory)
+        return report(file.stem, result)
+
+    run_and_report(work, folder, float32=float32)

@@ -1,0 +1,136 @@
+"""What a file's sweep computes: roll out, fit, and measure against the task's truth."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+import lstd_jax as lj
+from lstd_jax.arguments import UNIT
+from lstd_jax.envs.stepping import observe
+from lstd_jax.sweeps.files.tables import Axis, Tables
+
+
+class _Task(NamedTuple):
+    env: Any
+    policy: Any
+    target: Any
+    observations: jax.Array
+    truth: jax.Array
+
+
+class Experiment:
+    """The runs that a file describes.
+
+    Attributes:
+        grid: The axes that can be mapped, so that their values share work.
+        static: The others.
+    """
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+        # The truth depends on these. It is worked out once, so they are never traced.
+        self._task_axes = [
+            k for k, a in tables.axes.items() if a.table == "env" or a.key == "gamma"
+        ]
+        self._tasks: dict[str, _Task] = {}
+        for settings in self._combinations(self._task_axes):
+            self._tasks[self._task_label(settings)] = self._task(settings)
+
+        named = list(self._combinations(k for k, a in tables.axes.items() if a.key == "name"))
+        self.grid: dict[str, list[Any]] = {}
+        self.static: dict[str, list[Any]] = {}
+        for name, axis in tables.axes.items():
+            mapped = name not in self._task_axes and axis.table != "rollout" and _numeric(axis)
+            if mapped:
+                # Once traced, a value that is out of range could only show as a status.
+                fractions = [value for value in axis.values if value % 1][:1]
+                for value in {min(axis.values), max(axis.values), *fractions}:
+                    for settings in named:
+                        self._try(settings | {name: value})
+                mapped = all(self._can_trace(name, settings) for settings in named)
+            (self.grid if mapped else self.static)[name] = axis.values
+
+    def sweep(self, **options: Any) -> xr.Dataset:
+        """All the runs. The options are those of `lj.sweep`."""
+        seeds = self._tables.seeds
+        return lj.sweep(self.run, seeds=seeds, grid=self.grid, static=self.static, **options)
+
+    def run(self, key: jax.Array, **settings: Any) -> dict[str, jax.Array]:
+        """One run."""
+        task = self._tasks[self._task_label(settings)]
+        data_key, feature_key = jax.random.split(key)
+        data = self._tables.build("rollout", settings, key=data_key, **task._asdict())
+        value = self._learner(feature_key, data, settings).fit(data)
+        return {
+            "mae": jnp.abs(value(task.observations) - task.truth).mean(),
+            "status": value.status,
+        }
+
+    def _learner(self, key: jax.Array, data: Any, settings: Mapping[str, Any]) -> Any:
+        tables, env = self._tables, self._tasks[self._task_label(settings)].env
+        passed = {"key": key, "env": env, "bounds": env.bounds}
+        for axis in tables.axes.values():
+            if (axis.table, axis.key) == ("features", "size") and _numeric(axis):
+                passed["capacity"] = np.ceil(max(1, *axis.values))
+        basis = tables.build("features", settings, states=data, **passed)
+
+        learner, given = tables.maker("learner", settings), tables.maker("features", settings).name
+        kind = "kernel" if isinstance(basis, lj.kernels.Kernel) else "features"
+        if kind not in learner.parameters:
+            need = (
+                "a feature map, such as Nystrom"
+                if kind == "kernel"
+                else "a kernel, such as Gaussian"
+            )
+            raise ValueError(f"{learner.name} needs [features] to name {need}, and not {given}")
+        return tables.build("learner", settings, **{kind: basis})
+
+    def _task(self, settings: Mapping[str, Any]) -> _Task:
+        env = self._tables.build("env", settings)
+        if not hasattr(env, "true_value"):
+            raise ValueError(
+                f"{type(env).__name__} has no true_value to measure mae against; "
+                "use lj.sweep from Python, with lj.truth.monte_carlo"
+            )
+        learner = self._tables.at("learner", settings)
+        if "gamma" not in learner:
+            raise ValueError("[learner] needs gamma")
+        gamma, states = UNIT.check("gamma", learner["gamma"]), env.evaluation_states()
+        truth = env.true_value(states, gamma)
+        if not np.isfinite(truth).all():
+            raise ValueError(f"{type(env).__name__} has no finite value at gamma {gamma}; lower it")
+        observations = jax.vmap(lambda state: observe(env, state))(states)
+        return _Task(env, *lj.envs.standard_policies(env, gamma), observations, truth)
+
+    def _task_label(self, settings: Mapping[str, Any]) -> str:
+        axes = self._tables.axes
+        return repr([settings.get(name, axes[name].values[0]) for name in self._task_axes])
+
+    def _combinations(self, axes: Iterable[str]) -> Iterator[dict[str, Any]]:
+        lists = {name: self._tables.axes[name].values for name in axes}
+        return (dict(zip(lists, case, strict=True)) for case in itertools.product(*lists.values()))
+
+    def _try(self, settings: Mapping[str, Any], **traced: Any) -> None:
+        """Build the learner, computing nothing, so that its constructors check their arguments."""
+        row = self._tasks[self._task_label(settings)].observations[:1]
+
+        def build(row: jax.Array, traced: dict[str, Any]) -> None:
+            self._learner(jax.random.key(0), row, {**settings, **traced})
+
+        jax.eval_shape(build, row, traced)
+
+    def _can_trace(self, name: str, settings: Mapping[str, Any]) -> bool:
+        try:
+            self._try(settings, **{name: self._tables.axes[name].values[0]})
+        except (ValueError, TypeError):
+            return False
+        return True
+
+
+def _numeric(axis: Axis) -> bool:
+    return all(type(value) in (int, float) for value in axis.values)

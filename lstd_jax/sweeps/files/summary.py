@@ -1,0 +1,106 @@
+"""The table, summary and figures of a file's sweep."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from lstd_jax import plots, stats
+from lstd_jax.io.report import Report, markdown_table
+from lstd_jax.plots.style import label_of
+from lstd_jax.status import Status
+from lstd_jax.sweeps.results import failures
+
+_MOST_ROWS = 20
+_MOST_CURVES = 7
+_WIDE_RANGE = 30
+
+
+def report(title: str, result: xr.Dataset) -> Report:
+    """The report on a result that has the outputs `mae` and `status`."""
+    mae, dims = result["mae"], [str(dim) for dim in result["mae"].dims]
+    axes = [dim for dim in dims[1:] if mae.sizes[dim] > 1]
+    table = result.to_dataframe(dims).reset_index()
+    table["status"] = table["status"].map({int(status): status.name for status in Status})
+    seeds = mae.sizes["seed"]
+    paragraphs = [
+        f"# {title}",
+        f"Seeds × settings: {seeds:,} × {mae.size // seeds:,}, in {result.attrs['dtype']}. "
+        "`mae` is the mean absolute error against the task's true value.",
+        *(failures(result, dims) or ["Every run has the status OK."]),
+        *([_choice(mae, axes)] if axes and seeds > 1 else []),
+        *_ranking(mae),
+    ]
+    return Report(table, "\n\n".join(paragraphs) + "\n", _figures(mae, axes))
+
+
+def _choice(mae: xr.DataArray, axes: list[str]) -> str:
+    scored = stats.held_out(mae, axes)
+    held, choosing = scored.sizes["seed"], mae.isel(seed=slice(mae.sizes["seed"] // 2))
+    if not np.isfinite(choosing).all("seed").any():
+        return "No setting can be chosen, as each failed on one of the seeds that choose."
+    setting = ", ".join(f"{axis} = {label_of(scored[axis].item())}" for axis in axes)
+    score = {name: each.item() for name, each in stats.mean(scored).items()}
+    if score["failed"]:
+        outcome = f"it failed {score['failed']:,} times"
+    else:
+        interval = f" (95% interval {score['low']:.3g} to {score['high']:.3g})" if held > 1 else ""
+        outcome = f"its mean `mae` is {score['estimate']:.3g}{interval}"
+    return f"The first half of the seeds choose {setting}. On the other {held:,}, {outcome}."
+
+
+def _ranking(mae: xr.DataArray) -> list[str]:
+    summary = stats.mean(mae).rename(estimate="mean", low="95% low", high="95% high")
+    summary = summary.assign(
+        median=mae.median("seed", skipna=False), worst=mae.max("seed", skipna=False)
+    )
+    dims = [str(dim) for dim in mae.dims[1:]]
+    rows = summary.expand_dims("row").to_dataframe(["row", *dims]).reset_index()
+    best = rows.sort_values(["mean", "failed"]).head(_MOST_ROWS)
+    best = best.assign(**{dim: best[dim].map(label_of) for dim in dims})
+    header = [*dims, "mean", "95% low", "95% high", "median", "worst", "failed"]
+    share = f"The best {len(best)} of {len(rows):,}" if len(rows) > len(best) else "The"
+    return [
+        f"{share} settings by `mae` over all seeds. A setting with a failed run has no mean.",
+        markdown_table(header, best[header].itertuples(index=False)),
+    ]
+
+
+def _figures(mae: xr.DataArray, axes: list[str]) -> dict[str, Figure]:
+    page, ax = plots.figure(panel=(6, 4))
+    if not axes:
+        ax.plot(mae["seed"], mae.values.ravel(), "o")
+        failed = np.count_nonzero(~np.isfinite(mae))
+        ax.set(xlabel="seed", ylabel="mae", title=f"{failed:,} of {mae.size:,} runs failed")
+        return {"mae": page}
+
+    # The longest axis of numbers goes across, and the shortest of names gets the curves.
+    x, *others = sorted(axes, key=lambda a: (mae[a].dtype.kind in "iuf", mae.sizes[a]))[::-1]
+    second = others.pop() if others else None
+    hue = second if second and mae.sizes[second] <= _MOST_CURVES else None
+    values, note = _at_best(mae, [axis for axis in axes if axis not in (x, hue)])
+    plots.curves(values, x, hue=hue, ax=ax)
+    ax.set(xscale=_scale(mae[x].values), yscale=_scale(stats.mean(values)["estimate"].values))
+    ax.set_title(f"Mean and 95% interval{note}", fontsize="small")
+    figures = {"mae": page}
+    if second:
+        figures["sensitivity"], ax = plots.figure(panel=(6, 4))
+        values, note = _at_best(mae, others)
+        plots.heatmap(values, x, second, norm=_scale(stats.mean(values)["estimate"].values), ax=ax)
+        ax.set_title(f"Mean{note}", fontsize="small")
+    return figures
+
+
+def _at_best(mae: xr.DataArray, over: list[str]) -> tuple[xr.DataArray, str]:
+    """`mae` without these axes, and a note on how they went."""
+    if not over:
+        return mae, ""
+    if mae.sizes["seed"] == 1:
+        return mae.min(over), f", at the best {' and '.join(over)}"
+    return stats.held_out(mae, over), f", at the {' and '.join(over)} chosen on other seeds"
+
+
+def _scale(values: np.ndarray) -> str:
+    if values.dtype.kind not in "iuf" or not np.isfinite(values).any():
+        return "linear"
+    finite = values[np.isfinite(values)]
+    return "log" if 0 < _WIDE_RANGE * finite.min() < finite.max() else "linear"
