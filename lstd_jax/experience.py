@@ -91,8 +91,12 @@ def _run_lanes(
         return jax.lax.scan(transition, begin(keys[0], env), keys[1:])[1]
 
     rows = jax.vmap(lane)(jax.random.split(key, lanes))
+    ends = rows["terminated"] | rows["truncated"]
+    # The compiler may compute a state twice and round it two ways, which would cut every trace.
+    following = jnp.where(ends[:, :-1, None], rows["next_state"][:, :-1], rows["state"][:, 1:])
+    rows["next_state"] = rows["next_state"].at[:, :-1].set(following)
     if episodes is not None:
-        rows["weight"] = _whole_episodes(rows["terminated"] | rows["truncated"], episodes)
+        rows["weight"] = _whole_episodes(ends, episodes)
     rows["truncated"] = rows["truncated"].at[:, -1].set(~rows["terminated"][:, -1])
     return Transitions(**{name: jax.lax.collapse(column, 0, 2) for name, column in rows.items()})
 

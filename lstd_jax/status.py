@@ -42,7 +42,10 @@ _MESSAGES = {
         "a state, reward or feature is NaN or infinite, or the learner diverged. Check the data "
         "and the features, give bad rows weight 0, or lower the step size"
     ),
-    Status.NO_DATA: "no row had a positive weight. Update the learner before solving",
+    Status.NO_DATA: (
+        "no row had a positive weight or, in lspi, some action never occurs. Update the learner "
+        "before solving, or gather more data"
+    ),
     Status.INVALID: (
         "a traced argument is out of range. Check gamma, ridge, size against capacity, the rows' "
         "weights and ratios, and that rollout's episodes fit in its steps; the same call outside "

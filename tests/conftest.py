@@ -9,13 +9,13 @@ import pytest
 
 jax.config.update("jax_enable_x64", True)
 
-# Tests spend most of their time compiling, and these make that several times quicker.
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 10):
-    os.environ["XLA_FLAGS"] = (
-        os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
-    )
+# Tests spend most of their time compiling, and this makes that several times quicker. Set the
+# variable to 0 to test the very code that users run.
+if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__ < (0, 10):
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture

@@ -18,5 +18,5 @@ def summed_squares(
 ) -> Float[Array, " m"]:
     """Σ weight·row² for each column. It only ever sets a scale, so it has no gradient."""
     weight, rows = jax.lax.stop_gradient((weight, rows))
-    # Fused into the product, the squares would not be vectorised.
-    return jnp.dot(weight, jax.lax.optimization_barrier(rows**2), precision="highest")
+    # Weighted first: XLA would turn the square of an exponential into a second exponential.
+    return (weight[:, None] * rows * rows).sum(0)

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import UNIT, Numbers, count, is_traced, numeric
+from lstd_jax.arguments import UNIT, Numbers, count, is_traced
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.stepping import act, as_policy, observe, reset, step
+from lstd_jax.envs.states import as_states
+from lstd_jax.envs.stepping import act, as_policy, observe, step
 from lstd_jax.tracing import select
 
 _NEGLIGIBLE_DISCOUNT = 1e-9
@@ -45,7 +46,7 @@ def monte_carlo(
         ValueError: If an episode has not ended after a million steps. Under `jit`, NaN.
     """
     gamma, episodes = UNIT.check("gamma", gamma), count("episodes", episodes)
-    starts = _as_states(env, states)
+    starts = as_states("states", env, states)
     mean, error, endless = _estimate(key, env, as_policy(env, policy), starts, gamma, episodes)
     if not is_traced(endless) and endless.any():
         raise ValueError(
@@ -53,28 +54,6 @@ def monte_carlo(
             "steps; use a lower gamma"
         )
     return mean, error
-
-
-def _as_states(env: Env, states: Any) -> Any:
-    """`states` with the shapes and kinds of number that `reset` gives."""
-
-    def conform(one: jax.ShapeDtypeStruct, many: Any) -> Array:
-        if jax.dtypes.issubdtype(one.dtype, jax.dtypes.prng_key):
-            return many
-        many = numeric("states", many)
-        fractional = jnp.issubdtype(many.dtype, jnp.floating)
-        if fractional and not jnp.issubdtype(one.dtype, jnp.floating):
-            raise ValueError(f"states must be the environment's own, of {one.dtype}, not floats")
-        if one.shape == (1,) and many.ndim == 1:
-            many = many[:, None]
-        if not many.ndim or many.shape[1:] != one.shape:
-            raise ValueError(
-                f"states must stack states of shape {one.shape} along a first axis, "
-                f"but have shape {many.shape}"
-            )
-        return jnp.asarray(many) if fractional else jnp.asarray(many, one.dtype)
-
-    return jax.tree.map(conform, jax.eval_shape(lambda k: reset(k, env), jax.random.key(0)), states)
 
 
 class _Lane(NamedTuple):

@@ -30,7 +30,7 @@ class Errors:
 
     @classmethod
     def _of(cls, rows: pd.DataFrame) -> Self:
-        mae = rows.set_index(["method", "size", "seed"])["mae"]
+        mae = rows.set_index(["method", "size", "seed"])["mae"].sort_index()
         rbf = mae.drop(["constant", "elm"]).to_xarray()
         # Widths are ranked by their geometric mean over the sizes.
         ranked = rbf.sortby(_median(rbf).pipe(np.log).mean("size"))

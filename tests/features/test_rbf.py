@@ -1,0 +1,45 @@
+import jax
+import numpy as np
+import pytest
+
+from lstd_jax.features import RBF
+
+
+@pytest.mark.parametrize("dim", [1, 3, 20])
+def test_bumps_are_gaussian(dim):
+    random = np.random.default_rng(0)
+    centers, widths, x = random.random((4, dim)), 1 + random.random(dim), random.random(dim)
+    expected = np.exp(-(((x - centers) / widths) ** 2).sum(1) / 2)
+    np.testing.assert_allclose(RBF(centers, widths)(x), expected)
+
+
+def test_float32_does_not_cancel_far_from_the_origin():
+    assert RBF([[10_000]], 1)(np.float32([10_001])) == pytest.approx(np.exp(-0.5), rel=1e-6)
+
+
+def test_a_grid_reaches_the_edges():
+    grid = RBF.grid(([0, -1, 2], [4, 1, 4]), [3, 2, 1])
+    assert grid.centers.tolist() == [[x, y, 3] for x in (0, 2, 4) for y in (-1, 1)]
+    assert grid.lengthscale.tolist() == [2, 2, 2]
+
+
+def test_a_grid_too_large_to_hold_is_refused():
+    with pytest.raises(ValueError, match="1,000,000,000,000 features, too many to hold"):
+        RBF.grid((np.zeros(12), np.ones(12)), 10)
+
+
+def test_kmeans_finds_the_quarters_of_a_box_at_any_capacity():
+    def centers(size, capacity):
+        key, bounds = jax.random.key(0), ([0, 0], [4, 8])
+        return RBF.kmeans(key, bounds, size, lengthscale=1, capacity=capacity).centers[:4]
+
+    found = centers(4, None)
+    ordered = sorted(found.tolist(), key=lambda center: np.round(center).tolist())
+    np.testing.assert_allclose(ordered, [[1, 2], [1, 6], [3, 2], [3, 6]], atol=0.15)
+    np.testing.assert_allclose(jax.jit(centers, static_argnums=1)(4, 9), found, atol=1e-5)
+
+
+@pytest.mark.parametrize("lengthscale", [0, -1, [1, 1, 1], np.inf])
+def test_a_wrong_lengthscale_is_named(lengthscale):
+    with pytest.raises(ValueError, match="lengthscale"):
+        RBF([[0, 0]], lengthscale)
