@@ -146,11 +146,13 @@ def _random_walk(bounds: Bounds) -> Transitions:
     """Rows as NumPy arrays. Traces run on across every one of `_CUTS`."""
     rng = np.random.default_rng(0)
     path = rng.uniform(*bounds, (_ROWS + 1, len(bounds[0])))
+    terminated = np.arange(_ROWS) % 11 == 10
     rows = Transitions(
         state=path[:-1],
         reward=rng.normal(1, 1, _ROWS),
-        next_state=path[1:],
-        terminated=np.arange(_ROWS) % 11 == 10,
+        # A kernel method may take a terminal state that it has not seen as a centre.
+        next_state=np.where(terminated[:, None], path[:-1], path[1:]),
+        terminated=terminated,
         truncated=np.arange(_ROWS) % 18 == 17,
         weight=rng.uniform(0.5, 1.5, _ROWS),
         ratio=rng.uniform(0.8, 1.2, _ROWS),
