@@ -84,7 +84,7 @@ def optimize(
     model, gamma = jax.lax.stop_gradient((model, gamma))
     rounding = jnp.finfo(model.reward.dtype).eps
 
-    def sweep(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def sweep(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         values, actions, _, sweeps = carry
         q = backup(model, values, gamma)
         best = q.max(-1)
@@ -129,7 +129,7 @@ def _stationary(chain: Chain, start: Float[Array, " states"]) -> Float[Array, " 
     """
     leak = jnp.sqrt(jnp.finfo(start.dtype).eps)
 
-    def refine(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def refine(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         share, _, rounds = carry
         sources = jnp.column_stack([leak * share, start])
         unended, restarted = _solve(chain, 1 - leak, sources, transposed=True).T
@@ -162,7 +162,7 @@ def _solve(
     blocks = -(-states // size)
     row, column = jnp.broadcast_arrays(jnp.arange(states)[:, None], chain.successor)
     row, column = (column, row) if transposed else (row, column)
-    entries, identity = -gamma * chain.probability, jnp.eye(size, dtype=right.dtype)
+    entries, identity = -chain.probability * gamma, jnp.eye(size, dtype=right.dtype)
     if blocks == 1:
         return jnp.linalg.solve(identity.at[row, column].add(entries), right)
 

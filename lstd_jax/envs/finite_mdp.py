@@ -87,7 +87,9 @@ class FiniteMDP(FiniteTask):
 
 def _terminal(terminal: Any, states: int) -> tuple[int, ...]:
     listed = numeric("terminal", sorted(terminal) if isinstance(terminal, set) else terminal)
-    if listed.dtype == bool and listed.shape == (states,) and not is_traced(listed):
+    if listed.dtype == bool and not is_traced(listed):
+        if listed.shape != (states,):
+            raise ValueError(f"terminal as a mask of True and False needs {states} entries")
         listed = np.flatnonzero(listed)
     indices = [count("each of terminal", index, least=0) for index in listed.ravel()]
     # A mask of zeros and ones shows as repeated indices.

@@ -16,6 +16,7 @@ from lstd_jax.envs.base import Env
 from lstd_jax.envs.lattice import Lattice, TableFeatures, TablePolicy
 from lstd_jax.envs.standard import evaluated_policy
 from lstd_jax.envs.stepping import as_policy
+from lstd_jax.policies import Uniform
 
 _SUM_TOLERANCE = 1e-5
 
@@ -66,8 +67,7 @@ class FiniteTask(Env):
         return self.lattice.bounds
 
     def reset(self, key: PRNGKeyArray) -> Float[Array, " dim"]:
-        index = jax.random.randint(key, (), self.starts.start, self.starts.stop, jnp.int32)
-        return self.lattice.point(index)
+        return self.lattice.point(self.starts.start + pick(key, len(self.starts)))
 
     def step(
         self, key: PRNGKeyArray, state: Float[Array, " dim"], action: Int[Array, ""]
@@ -159,6 +159,11 @@ class FiniteTask(Env):
 
     def _is_terminal(self, index: Int[Array, "..."]) -> Bool[Array, "..."]:
         return (index[..., None] == np.array(self.terminal, np.int32)).any(-1)
+
+
+def pick(key: PRNGKeyArray, options: int) -> Int[Array, ""]:
+    """A uniform index. Rollouts call `reset` at every step, and this is cheaper than `randint`."""
+    return jnp.int32(0) if options == 1 else Uniform(options)(key, None)
 
 
 def draw(key: PRNGKeyArray, probability: Float[Array, " outcomes"]) -> Int[Array, ""]:

@@ -84,6 +84,9 @@ class TableFeatures(FeatureMap):
     table: Float[Array, "states capacity"]
     same_units: ClassVar[bool] = False
 
+    def __init__(self, lattice: Lattice, table: Float[Array, "states capacity"]) -> None:
+        self.lattice, self.table = lattice, table
+
     @property
     def dim(self) -> int:
         return len(self.lattice.shape)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from lstd_jax.arguments import Bounds, box, count
 from lstd_jax.envs import mechanics
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.finite_task import FiniteTask
+from lstd_jax.envs.finite_task import FiniteTask, pick
 from lstd_jax.envs.states import as_states, state_like
 from lstd_jax.tracing import Function
 
@@ -56,7 +56,8 @@ class WithStarts(Env):
                 `state_bounds`, or its `bounds` if it has none and observes its states as they are.
             max_steps: The step at which an episode is truncated. By default, the task's.
         """
-        if isinstance(_task(env), FiniteTask):
+        env = _task(env)
+        if isinstance(env, FiniteTask):
             if bounds is not None:
                 raise ValueError("bounds do not suit a finite task; use WithStarts(env, states)")
             return cls(env, FiniteTask.evaluation_states(env), max_steps=max_steps)
@@ -87,7 +88,7 @@ class WithStarts(Env):
     def reset(self, key: PRNGKeyArray) -> Any:
         if isinstance(self.starts, Function):
             return self.starts(key)
-        index = jax.random.randint(key, (), 0, len(jax.tree.leaves(self.starts)[0]), jnp.int32)
+        index = pick(key, len(jax.tree.leaves(self.starts)[0]))
         return jax.tree.map(lambda stack: stack[index], self.starts)
 
     def step(
