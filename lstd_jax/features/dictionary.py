@@ -1,4 +1,4 @@
-"""A kernel dictionary: the states that were novel when they came (Csató and Opper's online test)."""
+"""A kernel dictionary: the states that were novel when they came."""
 
 import functools
 from typing import Self
@@ -28,7 +28,7 @@ class Dictionary(eqx.Module):
 
     Attributes:
         centers: The first `size` are in use.
-        inverse: L⁻¹, and 0 beyond `size`.
+        inverse: L⁻ᵀ, which takes rows k(x) to rows ψ(x), and 0 beyond `size`.
         size: How many centres there are.
         fault: `DICTIONARY_FULL` if a novel state found no room, or what else went wrong.
     """
@@ -56,9 +56,7 @@ class Dictionary(eqx.Module):
 
     def coordinates(self, kernel: Kernel, x: Float[Array, "... dim"]) -> Float[Array, "... m"]:
         """ψ(x)."""
-        return jnp.inner(
-            self.similarities(kernel, x), self.inverse.astype(x.dtype), precision="highest"
-        )
+        return _product(self.similarities(kernel, x), self.inverse.astype(x.dtype))
 
     def extended(
         self,
@@ -112,7 +110,7 @@ def _offer(
     capacity, own = len(dictionary.centers), kernel(x, x)
     coordinates = dictionary.coordinates(kernel, x)
     residual = own - (coordinates**2).sum()
-    combination = _product(coordinates, dictionary.inverse)
+    combination = _product(dictionary.inverse, coordinates)
 
     # A residual within its own rounding says nothing, however small `novelty` is.
     rounding = 4 * jnp.finfo(x.dtype).eps * own * (1 + (combination**2).sum())
@@ -120,22 +118,22 @@ def _offer(
     novel = offered & ~repeated & (residual > jnp.maximum(novelty, rounding))
     place = jnp.where(novel, dictionary.size, capacity)
 
-    # L gains the row [ψ, √δ], and so L⁻¹ gains [−ψL⁻¹, 1]/√δ.
-    row = jnp.where(jnp.arange(capacity) == place, 1, -combination) / jnp.sqrt(residual)
+    # L gains the row [ψ, √δ], and so L⁻ᵀ gains the column [−L⁻ᵀψ, 1]/√δ.
+    column = jnp.where(jnp.arange(capacity) == place, 1, -combination) / jnp.sqrt(residual)
     fault = gravest(
         dictionary.fault,
         flag(Status.DICTIONARY_FULL, novel & (place == capacity)),
         flag(Status.NONFINITE, offered & ~jnp.isfinite(residual)),
     )
     centers = dictionary.centers.at[place].set(x, mode="drop")
-    inverse = dictionary.inverse.at[place].set(row, mode="drop")
+    inverse = dictionary.inverse.at[:, place].set(column, mode="drop")
     return Dictionary(centers, inverse, dictionary.size + (place < capacity), fault), place
 
 
 def _choose(
     dictionary: Dictionary, kernel: Kernel, points: Array, offered: Array, novelty: Array
 ) -> tuple[Dictionary, Int[Array, " capacity"]]:
-    """`_offer` each point in turn. δ only ever falls, so a block is first screened by one product."""
+    """`_offer` each point in turn. δ only falls, so a block is first screened by one product."""
 
     def screen(dictionary: Dictionary, origin: Array, index: Array, pending: Array) -> tuple:
         x = points[index]
@@ -172,12 +170,12 @@ def _choose(
 
 @jax.custom_jvp
 def _as_function_of(gram: Array, inverse: Array) -> Array:
-    """L⁻¹ as it was built, with the derivative of the inverse Cholesky factor of `gram`."""
+    """L⁻ᵀ as it was built, with the derivative that it has if LLᵀ = `gram`."""
     return inverse
 
 
 @_as_function_of.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     inverse = _as_function_of(*primals)
-    change = _product(_product(inverse, tangents[0]), inverse.T)
-    return inverse, _product(jnp.diag(jnp.diag(change)) / 2 - jnp.tril(change), inverse)
+    change = _product(_product(inverse.T, tangents[0]), inverse)
+    return inverse, _product(inverse, jnp.diag(jnp.diag(change)) / 2 - jnp.triu(change))

@@ -80,7 +80,7 @@ class Nystrom(FeatureMap):
         self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
     ) -> Float[Array, ""]:
         # The paper's α = L⁻ᵀw does not depend on the observation, so a batch shares it.
-        alpha = jnp.dot(weights, self.dictionary.inverse.astype(weights.dtype), precision="highest")
+        alpha = jnp.dot(self.dictionary.inverse.astype(weights.dtype), weights, precision="highest")
         similarities = self.dictionary.similarities(self.kernel, observation)
         return jnp.dot(similarities, alpha, precision="highest")
 

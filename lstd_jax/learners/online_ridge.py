@@ -17,11 +17,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.learners.residual import root
 from lstd_jax.linalg.block import block_update
-from lstd_jax.linalg.products import summed_squares
 from lstd_jax.linalg.rotations import row_update
 from lstd_jax.tracing import in_any_run
 
-_LONGEST_PERIOD = 256
+_LONGEST_PERIOD = 1024
 
 
 class OnlineRidge(eqx.Module):
@@ -61,6 +60,7 @@ class OnlineRidge(eqx.Module):
         if forget_ridge:
             clock = jnp.minimum(self.clock + steps, 2**30)
             level = jnp.maximum(ridge * jnp.exp(rate * clock), jnp.finfo(rows.dtype).tiny)
+            owed = jnp.zeros(len(axes), rows.dtype)
         else:
             half_life = math.log(2) / jnp.maximum(-rate, 1e-9)
             period = half_life.astype(jnp.int32).clip(1, _LONGEST_PERIOD)
@@ -70,10 +70,10 @@ class OnlineRidge(eqx.Module):
             owed = jnp.where(untouched, 0, -level * jnp.expm1(rate * period * turns))
 
         faded = jnp.exp(rate * steps / 2)
-        pivots = jnp.where(untouched & (steps > 0), jnp.sqrt(level), faded * jnp.diag(self.factor))
-        factor = (faded * self.factor).at[axes, axes].set(pivots)
-        factor = block_update(factor, rows) if forget_ridge else _add(factor, rows, root(owed))
-        energy = faded**2 * self.energy + summed_squares(jnp.ones_like(rows[:, 0]), rows)[:-1]
+        pivots = jnp.where(untouched & (steps > 0), jnp.sqrt(level), 0)
+        add = _add_row if len(rows) == 1 else _add_block
+        factor = add(self.factor, faded, pivots, rows, root(owed))
+        energy = faded**2 * self.energy + (rows[:, :-1] ** 2).sum(0)
         return type(self)(factor, jax.lax.stop_gradient(energy), clock)
 
     @property
@@ -89,17 +89,25 @@ class OnlineRidge(eqx.Module):
         return (jnp.diag(self.factor) <= rounding).any()
 
 
-def _add(factor: Array, rows: Array, top_ups: Float[Array, " m"]) -> Array:
-    """The factor with the rows, and with a row `top_ups[j]` long along each axis j."""
-    if len(rows) > 1:
-        along_axes = top_ups[:, None] * jnp.eye(*factor.shape, dtype=factor.dtype)
-        return block_update(factor, jnp.concatenate([rows, along_axes]))
+def _add_block(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: Array) -> Array:
+    """Fade the factor, set the `pivots` given, and add the rows and a top-up along each axis."""
+    along_axes = top_ups[:, None] * jnp.eye(*factor.shape, dtype=factor.dtype)
+    return block_update(_set(faded * factor, pivots), jnp.concatenate([rows, along_axes]))
+
+
+def _add_row(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: Array) -> Array:
+    """`_add_block` in O(m²). After one row few top-ups are due, and most often none."""
 
     def top_up(progress: tuple[Array, Array]) -> tuple[Array, Array]:
         factor, top_ups = progress
         due = jnp.arange(len(top_ups)) == top_ups.argmax()
         return row_update(factor, jnp.append(due * top_ups, 0)), jnp.where(due, 0, top_ups)
 
-    # After one row few are due, and most often none.
-    start = (row_update(factor, rows[0]), top_ups)
+    start = (row_update(_set(factor, pivots / faded), rows[0], faded), top_ups)
     return jax.lax.while_loop(lambda now: in_any_run((now[1] > 0).any()), top_up, start)[0]
+
+
+def _set(factor: Float[Array, "m m+1"], pivots: Float[Array, " m"]) -> Float[Array, "m m+1"]:
+    """The factor with the pivots that are not 0 on its diagonal."""
+    axes = jnp.arange(len(factor))
+    return factor.at[jnp.where(pivots > 0, axes, len(factor)), axes].set(pivots, mode="drop")

@@ -30,18 +30,19 @@ def givens_update(factor: Numbers, row: Numbers) -> Float[Array, "m m+1"]:
 
     def rotate(row: Array, pivot: tuple[Array, Array]) -> tuple[Array, Array]:
         j, upper = pivot
-        cos, sin = _rotation(upper[j], row[j])
+        cos, sin = rotation(upper[j], row[j])
         return cos * row - sin * upper, cos * upper + sin * row
 
-    _, rotated = jax.lax.scan(rotate, row, (jnp.arange(len(factor)), factor))
+    _, rotated = jax.lax.scan(rotate, row, (jnp.arange(len(factor), dtype=jnp.uint32), factor))
     return jnp.triu(rotated)  # A cleared entry is 0 only up to rounding.
 
 
-def _rotation(a: Array, b: Array) -> tuple[Array, Array]:
+def rotation(a: Float[Array, ""], b: Float[Array, ""]) -> tuple[Array, Array]:
     """The cosine and sine that turn (a, b) onto the first axis. (0, 0) is not turned."""
-    a = jnp.where((a == 0) & (b == 0), 1, a)
-    length = jnp.hypot(a, b)
-    return a / length, b / length
+    # As a complex number, its length cannot overflow, and both come from a single division.
+    point = jax.lax.complex(jnp.where((a == 0) & (b == 0), 1, a), b)
+    direction = point / jnp.abs(point)
+    return direction.real, direction.imag
 
 
 def operands(factor: Numbers, rows: Numbers, name: str, *, ndim: int) -> tuple[Array, Array]:

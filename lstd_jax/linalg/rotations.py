@@ -1,23 +1,51 @@
-"""The one-row update that learners use: the Givens rotations, in the form that suits the device."""
+"""The one-row update that learners use: the Givens rotations, laid out to suit the device."""
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from lstd_jax.linalg.givens import givens_update
+from lstd_jax.linalg.givens import givens_update, rotation
 from lstd_jax.tracing import in_any_run
 
 
-def row_update(factor: Float[Array, "m m+1"], row: Float[Array, " m+1"]) -> Float[Array, "m m+1"]:
-    """`givens_update`. An accelerator would launch kernels for each rotation, so it does not scan."""
-    return jax.lax.platform_dependent(factor, row, cpu=givens_update, default=rotate_at_once)
+def row_update(
+    factor: Float[Array, "m m+1"], row: Float[Array, " m+1"], scale: Float[Array, ""] | float = 1
+) -> Float[Array, "m m+1"]:
+    """`givens_update(scale * factor, row)`."""
+    return jax.lax.platform_dependent(
+        factor,
+        row,
+        jnp.asarray(scale, factor.dtype),
+        cpu=rotate_in_place,
+        default=lambda factor, row, scale: rotate_at_once(scale * factor, row),
+    )
+
+
+def rotate_in_place(
+    factor: Float[Array, "m m+1"], row: Float[Array, " m+1"], scale: Float[Array, ""]
+) -> Float[Array, "m m+1"]:
+    """For CPUs: one pass over the factor, where a mapped `givens_update` also transposes it."""
+    columns = jnp.arange(len(row), dtype=jnp.uint32)
+
+    def rotate(carry: tuple[Array, Array, Array], j: Array) -> tuple[tuple, None]:
+        factor, upper, row = carry
+        cos, sin = rotation(upper[j], row[j])
+        upper, row = cos * upper + sin * row, cos * row - sin * upper
+        factor = jax.lax.dynamic_update_index_in_dim(
+            factor, jnp.where(columns >= j, upper, 0), j, 0
+        )
+        # Reading the next row after the write, and not this one before it, spares XLA a copy.
+        upper = scale * jax.lax.dynamic_index_in_dim(factor, j + 1, keepdims=False)
+        return (factor, upper, row), None
+
+    return jax.lax.scan(rotate, (factor, scale * factor[0], row), columns[:-1])[0][0]
 
 
 def rotate_at_once(
     factor: Float[Array, "m m+1"], row: Float[Array, " m+1"]
 ) -> Float[Array, "m m+1"]:
-    """The m rotations of `givens_update`, from one triangular solve and two cumulative sums.
+    """For accelerators, which launch kernels for each step of a scan: all rotations at once.
 
     With p = R⁻ᵀh and tⱼ = 1 + Σᵢ₌₁..ⱼ pᵢ², rotation j has cosine √(tⱼ₋₁/tⱼ) and sine pⱼ/√tⱼ, and
     the row that it meets is (row − Σᵢ<ⱼ pᵢ·factorᵢ)/√tⱼ₋₁. A row that reaches where the factor
