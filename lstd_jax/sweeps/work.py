@@ -20,7 +20,7 @@ class Work(NamedTuple):
 
 class _Pace(NamedTuple):
     per_chunk: float
-    """The numbers that a device gets through in a second or two."""
+    """The numbers that a device gets through in about a second."""
     per_operation: float
     """The numbers that cost it as much as starting an operation does."""
 
