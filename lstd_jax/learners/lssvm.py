@@ -5,7 +5,6 @@ import functools
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.arguments import FRACTION, POSITIVE, UNIT, Numbers
@@ -150,7 +149,7 @@ class LSSVM(Learner[LSSVMState]):
         scale, not the rewards': it tells where the data are thin.
         """
         value = self.solve(state)
-        return _variance(value, state.regression.factor, value.features.points(observations))
+        return _variance(value, state.regression, value.features.points(observations))
 
     def _absorb(
         self, dictionary: Dictionary, progress: tuple[OnlineRidge, Array], path: Path
@@ -193,18 +192,18 @@ def _single_step(stream: Stream, row: Transitions) -> tuple[Stream, Path]:
 
 
 @jax.jit
-def _variance(value: ValueFunction, factor: Array, points: Float[Array, "... dim"]) -> Array:
+def _variance(
+    value: ValueFunction, regression: OnlineRidge, points: Float[Array, "... dim"]
+) -> Array:
     features = value.features.for_dimension(points.shape[-1])
     assert isinstance(features, Nystrom)
 
     def variance(x: Float[Array, " dim"]) -> Float[Array, ""]:
         psi = features.encode(x)
         unexplained = jnp.maximum(features.kernel(x, x) - (psi**2).sum(), 0)
-        return (
-            unexplained + value.ridge * (solve_triangular(factor[:, :-1], psi, trans=1) ** 2).sum()
-        )
+        return unexplained + value.ridge * regression.spread(psi)
 
-    rows = points.reshape(-1, points.shape[-1]).astype(factor.dtype)
+    rows = points.reshape(-1, points.shape[-1]).astype(value.weights.dtype)
     variances = jax.lax.map(variance, rows, batch_size=4096).reshape(points.shape[:-1])
     return jnp.where(jnp.isnan(value.weights).any(), jnp.nan, variances)
 

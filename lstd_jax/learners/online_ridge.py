@@ -27,19 +27,21 @@ class OnlineRidge(eqx.Module):
     """The factor [R | q] of the rows so far and of their ridge.
 
     Attributes:
-        factor: A coordinate that no row has reached holds only the root of its ridge.
+        factor: [R | q] above the row [0 | 1], which makes it a triangle that LAPACK can solve
+            without a copy. A coordinate that no row has reached holds only its ridge's root.
         energy: Σ h² for each column, the scale of its rounding.
         clock: The rows so far: modulo the period, if the ridge is kept.
     """
 
-    factor: Float[Array, "m m+1"]
+    factor: Float[Array, "m+1 m+1"]
     energy: Float[Array, " m"]
     clock: Int[Array, ""]
 
     @classmethod
     def empty(cls, m: int, dtype: jnp.dtype) -> Self:
         """No rows yet. The ridge comes with the first."""
-        return cls(jnp.zeros((m, m + 1), dtype), jnp.zeros(m, dtype), jnp.int32(0))
+        factor = jnp.zeros((m + 1, m + 1), dtype).at[m, m].set(1)
+        return cls(factor, jnp.zeros(m, dtype), jnp.int32(0))
 
     def learn(
         self,
@@ -55,7 +57,7 @@ class OnlineRidge(eqx.Module):
 
         `untouched` marks the coordinates in which all earlier rows were 0.
         """
-        axes = jnp.arange(len(self.factor), dtype=jnp.int32)
+        axes = jnp.arange(len(self.energy), dtype=jnp.int32)
         rate = jnp.log(forgetting).astype(rows.dtype)
         if forget_ridge:
             clock = jnp.minimum(self.clock + steps, 2**30)
@@ -80,19 +82,25 @@ class OnlineRidge(eqx.Module):
     def weights(self) -> Float[Array, " m"]:
         """R⁻¹q."""
         # LAPACK reads by columns, so it gets Rᵀ without a transposition.
-        return solve_triangular(self.factor[:, :-1].T, self.factor[:, -1], lower=True, trans="T")
+        last = jnp.append(jnp.zeros_like(self.energy), -1)
+        return solve_triangular(self.factor.T, last, lower=True, trans="T")[:-1]
+
+    def spread(self, x: Float[Array, " m"]) -> Float[Array, ""]:
+        """xᵀ(RᵀR)⁻¹x: the variance of x·weights, if the targets have noise of variance 1."""
+        return (solve_triangular(self.factor[:-1, :-1], x, trans="T") ** 2).sum()
 
     @property
     def singular(self) -> Bool[Array, ""]:
         """Whether some pivot is lost in the rounding of its column."""
         rounding = 16 * jnp.finfo(self.energy.dtype).eps * jnp.sqrt(self.energy)
-        return (jnp.diag(self.factor) <= rounding).any()
+        return (jnp.diag(self.factor)[:-1] <= rounding).any()
 
 
 def _add_block(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: Array) -> Array:
     """Fade the factor, set the `pivots` given, and add the rows and a top-up along each axis."""
-    along_axes = top_ups[:, None] * jnp.eye(*factor.shape, dtype=factor.dtype)
-    return block_update(_set(faded * factor, pivots), jnp.concatenate([rows, along_axes]))
+    along_axes = top_ups[:, None] * jnp.eye(len(top_ups), len(factor), dtype=factor.dtype)
+    rows = jnp.concatenate([rows, along_axes])
+    return factor.at[:-1].set(block_update(_set(faded * factor[:-1], pivots), rows))
 
 
 def _add_row(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: Array) -> Array:
@@ -107,7 +115,7 @@ def _add_row(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: A
     return jax.lax.while_loop(lambda now: in_any_run((now[1] > 0).any()), top_up, start)[0]
 
 
-def _set(factor: Float[Array, "m m+1"], pivots: Float[Array, " m"]) -> Float[Array, "m m+1"]:
+def _set(factor: Array, pivots: Float[Array, " m"]) -> Array:
     """The factor with the pivots that are not 0 on its diagonal."""
-    axes = jnp.arange(len(factor))
+    axes = jnp.arange(len(pivots))
     return factor.at[jnp.where(pivots > 0, axes, len(factor)), axes].set(pivots, mode="drop")

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from lstd_jax.arguments import Numbers
 from lstd_jax.linalg.givens import operands
 from lstd_jax.linalg.products import summed_outer
-from lstd_jax.linalg.rotations import coordinates, row_update, upright, with_pivots
+from lstd_jax.linalg.rotations import combinations, row_update, upright, with_pivots
 from lstd_jax.tracing import in_any_run
 
 _FEW_ROWS = 4
@@ -42,8 +42,6 @@ def block_update(factor: Numbers, rows: Numbers) -> Float[Array, "m m+1"]:
 
 @jax.jit
 def _add_rows(factor: Array, rows: Array) -> Array:
-    if len(rows) <= _FEW_ROWS:
-        return jax.lax.scan(lambda factor, row: (row_update(factor, row), None), factor, rows)[0]
     if len(rows) <= _BLOCK:
         return _add_block(factor, rows)
 
@@ -61,7 +59,9 @@ def _add_rows(factor: Array, rows: Array) -> Array:
 
 @jax.custom_jvp
 def _add_block(factor: Array, rows: Array) -> Array:
-    p = coordinates(factor, rows)
+    if len(rows) <= _FEW_ROWS:
+        return jax.lax.scan(lambda factor, row: (row_update(factor, row), None), factor, rows)[0]
+    p = combinations(factor, rows)
     gram = jnp.eye(len(factor), dtype=p.dtype) + summed_outer(p, p)
     # No eigenvalue is below 1, nor above the largest absolute row sum.
     mild = (jnp.abs(gram).sum(1) <= _WORST_CONDITION).all()

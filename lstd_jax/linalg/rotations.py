@@ -1,4 +1,4 @@
-"""The one-row update that learners use: the Givens rotations, laid out to suit the device."""
+"""The one-row update that learners use: `givens_update`, laid out to suit the device."""
 
 import jax
 import jax.numpy as jnp
@@ -10,53 +10,86 @@ from lstd_jax.tracing import in_any_run
 
 
 def row_update(
-    factor: Float[Array, "m m+1"], row: Float[Array, " m+1"], scale: Float[Array, ""] | float = 1
-) -> Float[Array, "m m+1"]:
-    """`givens_update(scale * factor, row)`."""
-    return jax.lax.platform_dependent(
-        factor,
-        row,
-        jnp.asarray(scale, factor.dtype),
-        cpu=rotate_in_place,
-        default=lambda factor, row, scale: rotate_at_once(scale * factor, row),
-    )
+    factor: Float[Array, "rows m+1"], row: Float[Array, " m+1"], scale: Float[Array, ""] | float = 1
+) -> Float[Array, "rows m+1"]:
+    """`givens_update(scale * factor[:m], row)`, above any further rows, which stay as they are."""
+    m = len(row) - 1
+
+    def at_once(factor: Array, row: Array, scale: Array) -> Array:
+        return factor.at[:m].set(rotate_at_once(scale * factor[:m], row))
+
+    operands = factor, row, jnp.asarray(scale, factor.dtype)
+    return jax.lax.platform_dependent(*operands, cpu=rotate_in_place, default=at_once)
 
 
+@jax.custom_batching.custom_vmap
 def rotate_in_place(
-    factor: Float[Array, "m m+1"], row: Float[Array, " m+1"], scale: Float[Array, ""]
-) -> Float[Array, "m m+1"]:
-    """For CPUs: one pass over the factor, where a mapped `givens_update` also transposes it."""
-    columns = jnp.arange(len(row), dtype=jnp.uint32)
+    factor: Float[Array, "*runs rows m+1"], row: Float[Array, "*runs m+1"], scale: Array
+) -> Float[Array, "*runs rows m+1"]:
+    """For CPUs, which are bound by memory: one pass over little more than the triangle.
+
+    It takes a batch of runs as it is, since `vmap` would transpose the factors to scan them, or
+    turn each write into a scatter.
+    """
+    m = row.shape[-1] - 1
+    for first, stop in [(0, m // 2), (m // 2, m)]:
+        factor, row = _rotate_band(factor, row[..., first - m - 1 :], scale, first, stop)
+    return factor
+
+
+@rotate_in_place.def_vmap
+def _(runs: int, mapped: list[bool], *operands: Array) -> tuple[Array, bool]:
+    batch = (
+        x if m else jax.lax.broadcast(x, [runs]) for x, m in zip(operands, mapped, strict=True)
+    )
+    return rotate_in_place(*batch), True
+
+
+def _rotate_band(factor: Array, row: Array, scale: Array, first: int, stop: int) -> tuple:
+    """Rotations `first` to `stop`, which reach only the columns from `first` on, as `row` does."""
+    row, columns = row[..., None, :], jnp.arange(row.shape[-1], dtype=jnp.uint32)
+
+    def corner(j: Array) -> tuple[Array, ...]:
+        return *[jnp.uint32(0)] * scale.ndim, first + j, jnp.uint32(first)
+
+    def read(factor: Array, j: Array) -> Array:
+        return scale[..., None, None] * jax.lax.dynamic_slice(factor, corner(j), row.shape)
 
     def rotate(carry: tuple[Array, Array, Array], j: Array) -> tuple[tuple, None]:
         factor, upper, row = carry
-        cos, sin = rotation(upper[j], row[j])
-        upper, row = cos * upper + sin * row, cos * row - sin * upper
-        factor = jax.lax.dynamic_update_index_in_dim(
-            factor, jnp.where(columns >= j, upper, 0), j, 0
-        )
+        cos, sin = rotation(*(jax.lax.dynamic_slice_in_dim(x, j, 1, -1) for x in (upper, row)))
+        upper, row = jnp.where(columns >= j, cos * upper + sin * row, 0), cos * row - sin * upper
+        factor = jax.lax.dynamic_update_slice(factor, upper, corner(j))
         # Reading the next row after the write, and not this one before it, spares XLA a copy.
-        upper = scale * jax.lax.dynamic_index_in_dim(factor, j + 1, keepdims=False)
-        return (factor, upper, row), None
+        return (factor, read(factor, j + 1), row), None
 
-    return jax.lax.scan(rotate, (factor, scale * factor[0], row), columns[:-1])[0][0]
+    start = (factor, read(factor, columns[0]), row)
+    (factor, _, row), _ = jax.lax.scan(rotate, start, columns[: stop - first])
+    return factor, row[..., 0, :]
 
 
 def rotate_at_once(
     factor: Float[Array, "m m+1"], row: Float[Array, " m+1"]
 ) -> Float[Array, "m m+1"]:
-    """For accelerators, which launch kernels for each step of a scan: all rotations at once.
+    """For accelerators, which launch kernels at each step of a scan: all rotations at once.
 
-    With p = R⁻ᵀh and tⱼ = 1 + Σᵢ₌₁..ⱼ pᵢ², rotation j has cosine √(tⱼ₋₁/tⱼ) and sine pⱼ/√tⱼ, and
-    the row that it meets is (row − Σᵢ<ⱼ pᵢ·factorᵢ)/√tⱼ₋₁. A row that reaches where the factor
-    is singular has no p, and goes through the scan.
+    With p = R⁻ᵀh and tⱼ = 1 + p₁² + … + pⱼ², rotation j has cosine √(tⱼ₋₁/tⱼ) and sine pⱼ/√tⱼ, and
+    the row that it meets is (row − p₁·factor₁ − … − pⱼ₋₁·factorⱼ₋₁)/√tⱼ₋₁. A row that reaches
+    where the factor is singular has no p, and goes through the scan.
     """
-    p = coordinates(jax.lax.stop_gradient(factor), jax.lax.stop_gradient(row)[None])
-    bounded = jnp.abs(p).max() < 1 / jnp.finfo(p.dtype).eps
-    return jax.lax.cond(in_any_run(~bounded), givens_update, _rotate_by_sums, factor, row)
+    p = combinations(factor, row[None]).T
+
+    def by_sums() -> Array:
+        lengths = jnp.sqrt(jnp.cumsum(jnp.concatenate([jnp.ones_like(p[:1]), p**2]), axis=0))
+        before, after = lengths[:-1], lengths[1:]
+        met = jnp.cumsum(jnp.concatenate([row[None], -(p * factor)[:-1]]), axis=0) / before
+        return upright(jnp.triu(before / after * factor + p / after * met))
+
+    bounded = (jnp.abs(p) < 1 / jnp.finfo(p.dtype).eps).all()
+    return jax.lax.cond(in_any_run(~bounded), lambda: givens_update(factor, row), by_sums)
 
 
-def coordinates(
+def combinations(
     factor: Float[Array, "m m+1"], rows: Float[Array, "rows m+1"]
 ) -> Float[Array, "rows m"]:
     """HR⁻¹: each row as a combination of the rows of R. It is huge or NaN where there is none."""
@@ -72,11 +105,3 @@ def with_pivots(triangle: Float[Array, "m m"], pivot: float) -> Float[Array, "m 
 def upright(factor: Float[Array, "m m+1"]) -> Float[Array, "m m+1"]:
     """The same problem's factor with no negative entry on the diagonal, which makes it unique."""
     return jnp.where(jnp.diag(factor)[:, None] < 0, -factor, factor)
-
-
-def _rotate_by_sums(factor: Array, row: Array) -> Array:
-    p = coordinates(factor, row[None]).T
-    lengths = jnp.sqrt(jnp.cumsum(jnp.concatenate([jnp.ones_like(p[:1]), p**2]), axis=0))
-    before, after = lengths[:-1], lengths[1:]
-    met = jnp.cumsum(jnp.concatenate([row[None], -(p * factor)[:-1]]), axis=0) / before
-    return upright(jnp.triu(before / after * factor + p / after * met))

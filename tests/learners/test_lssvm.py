@@ -65,7 +65,7 @@ def test_the_ridge_in_effect_stays_near_the_one_asked_for(learn, forgetting):
     # Rows with no ratio add nothing, so the factor holds the ridge alone.
     data = lj.Transitions(**ROWS, ratio=0.0)
     factor = np.asarray(learn(lssvm(forgetting=forgetting, ridge=0.3), data).regression.factor)
-    held = factor[:, :-1].T @ factor[:, :-1] / 0.3
+    held = factor[:-1, :-1].T @ factor[:-1, :-1] / 0.3
     np.testing.assert_array_equal(held, np.diag(np.diag(held)))
     assert 2**-0.5 <= np.diag(held).min() <= np.diag(held).max() <= 2**0.5
 
