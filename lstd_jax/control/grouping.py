@@ -70,7 +70,7 @@ class Groups(eqx.Module):
         return cls(blocks, ends[-1], counts)
 
     def fold(self, step: Callable[[Carry, Int[Array, ""], Block], Carry], carry: Carry) -> Carry:
-        """`carry = step(carry, index, block)` for the filled blocks, and perhaps some empty ones."""
+        """`carry = step(carry, index, block)` for the filled blocks, and maybe some empty ones."""
 
         def advance(progress: tuple[Array, Carry]) -> tuple[Array, Carry]:
             index, carry = progress

@@ -1,6 +1,7 @@
 """Least-squares policy iteration: control from a fixed set of transitions, with no model."""
 
-from typing import NamedTuple, Self
+import functools
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -76,7 +77,7 @@ def lspi(
         data: Transitions with an `action` for each row.
         num_actions: How many actions there are. Each must occur in `data`.
         gamma: The discount γ.
-        ridge: Added to the summed system. `None` is 1e-8 of the largest Σ w·φ² among the features,
+        ridge: Added to the summed system. `None` is 1e-9 of the largest Σ w·φ² among the features,
             or of the smallest for a plain function, whose features may differ in units.
         max_iterations: The most policies to evaluate.
 
@@ -95,7 +96,9 @@ def lspi(
             f"{features.capacity:,} features for each of {num_actions} actions are too many: lspi "
             f"holds the square of their product, which may be at most {MAX_CAPACITY:,}"
         )
-    return _fit(features, data, gamma, ridge, num_actions, max_iterations)
+    return _fit(
+        features, data, gamma, ridge, num_actions=num_actions, max_iterations=max_iterations
+    )
 
 
 def _check_actions(data: Transitions, num_actions: int) -> None:
@@ -134,12 +137,21 @@ class _Search(NamedTuple):
     finished: Bool[Array, ""]
 
 
-@eqx.filter_jit
-def _fit(
+@functools.partial(jax.jit, static_argnames=["num_actions", "max_iterations"])
+def _fit(*arguments: Any, num_actions: int, max_iterations: int) -> LSPIFit:
+    fit = functools.partial(_fit_one, num_actions=num_actions, max_iterations=max_iterations)
+    # A CPU takes the runs of a `vmap` in turn: each stays in cache, and stops when it converges.
+    in_turn = jax.custom_batching.sequential_vmap(fit)
+    return jax.lax.platform_dependent(*arguments, cpu=in_turn, default=fit)
+
+
+@functools.partial(jax.jit, static_argnames=["num_actions", "max_iterations"])
+def _fit_one(
     features: FeatureMap,
     data: Transitions,
     gamma: Array,
     ridge: Array | None,
+    *,
     num_actions: int,
     max_iterations: int,
 ) -> LSPIFit:

@@ -21,12 +21,12 @@ from lstd_jax.linalg.solve import guarded_solve
 from lstd_jax.linalg.whitening import Whitening
 from lstd_jax.status import Status, flag
 
-RELATIVE_RIDGE = 1e-8
+_RELATIVE_RIDGE = 1e-9
 
 # Up to this many numbers, the rows' features are kept between iterations and not computed again.
 _MOST_KEPT = 2**22
 
-Sums = Float[Array, "actions m columns n"]
+Sums = Float[Array, "actions scales n m"]
 Weights = Float[Array, "actions m"]
 Choices = Bool[Array, "blocks actions rows"]
 
@@ -50,7 +50,7 @@ class Basis(eqx.Module):
 
     @abc.abstractmethod
     def tests(self, block: Block) -> Array:
-        """Tᵀφ for each of the block's states."""
+        """φᵀT for each of the block's states, one to a row."""
 
     @abc.abstractmethod
     def values(self, weights: Weights, encoded: Array) -> Float[Array, "actions rows"]:
@@ -58,7 +58,7 @@ class Basis(eqx.Module):
 
     @abc.abstractmethod
     def add(self, sums: Sums, action: Array, tests: Array, scales: Array, encoded: Array) -> Sums:
-        """`sums[action, :, c]` plus Σ scales[c]·Tᵀφ·φ′ᵀ, where `encoded` holds φ′."""
+        """`sums[action, c]` plus Σ scales[c]·φ′·φᵀT, where `encoded` holds φ′."""
 
     @abc.abstractmethod
     def constant(self, rows: int) -> Array:
@@ -85,14 +85,15 @@ class DenseBasis(Basis):
         return _columns(self.features, states)
 
     def tests(self, block: Block) -> Array:
-        return jnp.dot(self.inverse[block.action].T, self.encode(block.state), precision="highest")
+        return jnp.dot(self.encode(block.state).T, self.inverse[block.action], precision="highest")
 
     def values(self, weights: Weights, encoded: Array) -> Array:
         return jnp.dot(weights, encoded, precision="highest")
 
     def add(self, sums: Sums, action: Array, tests: Array, scales: Array, encoded: Array) -> Sums:
-        terms = jnp.einsum("ir,cjr->icj", tests, scales[:, None] * encoded, precision="highest")
-        return sums.at[action].add(terms)
+        scaled = jax.lax.collapse(scales[:, None] * encoded, 0, 2)
+        terms = jnp.dot(scaled, tests, precision="highest")
+        return sums.at[action].add(terms.reshape(sums.shape[1:]))
 
     def constant(self, rows: int) -> Array:
         return jnp.ones((1, rows), self.ridge.dtype)
@@ -119,14 +120,15 @@ class SparseBasis(Basis):
         return jax.vmap(self.features.active, out_axes=1)(states)
 
     def tests(self, block: Block) -> Array:
-        return self.encode(block.state)
+        return self.encode(block.state).T
 
     def values(self, weights: Weights, encoded: Array) -> Array:
         return weights[:, encoded].sum(1)
 
     def add(self, sums: Sums, action: Array, tests: Array, scales: Array, encoded: Array) -> Sums:
-        i, c = tests[:, None, None], jnp.arange(len(scales))[:, None, None]
-        return sums.at[action, i, c, encoded].add(self.inverse[action, i, i] * scales[:, None])
+        terms = scales[:, None, :, None] * self.inverse[action, tests, tests]
+        places = jnp.arange(len(scales))[:, None, None, None], encoded[..., None], tests
+        return sums.at[action, *places].add(terms)
 
     def constant(self, rows: int) -> Array:
         return jnp.zeros((1, rows), jnp.int32)
@@ -135,12 +137,14 @@ class SparseBasis(Basis):
 class Equations(eqx.Module):
     """All that does not depend on the policy. Each action's equations are multiplied by its Tᵀ.
 
+    Sums are held transposed, which is the order in which they are quickest to form.
+
     Attributes:
         groups: The rows.
         basis: Their features.
-        own: Tᵀ(Σ w φφᵀ + ridge·I), for each action.
-        vector: TᵀΣ w φ r, for each action.
-        kept: Tᵀφ and φ′ for every block, if they are few enough to hold.
+        own: (Σ w φφᵀ + ridge·I)·T, for each action.
+        vector: Σ w r φᵀT, for each action.
+        kept: φᵀT and φ′ for every block, if they are few enough to hold.
     """
 
     groups: Groups
@@ -172,13 +176,13 @@ class Equations(eqx.Module):
                 kept = kept[0].at[index].set(tests), kept[1].at[index].set(successors)
             return own, vector, kept
 
-        own = basis.ridge * basis.inverse.mT[:, :, None]
-        kept = (store, store) if 2 * store.size <= _MOST_KEPT else None
-        own, vector, kept = groups.fold(absorb, (own, jnp.zeros_like(own[..., :1]), kept))
-        return cls(groups, basis, own[:, :, 0], vector[:, :, 0, 0], kept)
+        own = basis.ridge * basis.inverse[:, None]
+        kept = (store.mT, store) if 2 * store.size <= _MOST_KEPT else None
+        own, vector, kept = groups.fold(absorb, (own, jnp.zeros_like(own[:, :, :1]), kept))
+        return cls(groups, basis, own[:, 0], vector[:, 0, 0], kept)
 
     def improve(self, weights: Weights) -> tuple[Choices, Sums]:
-        """The best actions at each next state, and TᵀΣ w π(b|s′) φφ′ᵀ for the policy of taking them.
+        """The best actions at each next state, and Σ w π(b|s′) φ′φᵀT for the π that takes them.
 
         Actions within rounding of the best share it equally, or rounding could keep swapping them.
         """
@@ -198,7 +202,7 @@ class Equations(eqx.Module):
             sums = self.basis.add(sums, block.action, tests, shares, successors)
             return choices.at[index].set(best), sums
 
-        sums = jnp.zeros(2 * weights.shape, weights.dtype)
+        sums = jnp.zeros((len(weights), *self.own.shape), weights.dtype)
         return self.groups.fold(absorb, (self.no_choices(), sums))
 
     def no_choices(self) -> Choices:
@@ -210,9 +214,9 @@ class Equations(eqx.Module):
         """The weights of the policy that `improve` summed, and how the solve ended."""
         actions, m = self.vector.shape
         dtype, inverse = self.vector.dtype, self.basis.inverse
-        own = jnp.eye(actions, dtype=dtype)[:, None, :, None] * self.own[:, :, None]
+        own = jnp.eye(actions, dtype=dtype)[:, :, None, None] * self.own[:, None]
         matrix = jnp.einsum(
-            "aibj,bjk->aibk", own - gamma * successors, inverse, precision="highest"
+            "abji,bjk->aibk", own - gamma * successors, inverse, precision="highest"
         )
 
         # T is triangular, so the features in use have the leading block of each action's share.
@@ -246,4 +250,4 @@ def _ridge(given: Array | None, features: FeatureMap, energy: Float[Array, " m"]
     energy = jnp.where(features.in_use, energy, 0)
     # A ridge that suits the largest feature would flatten one that is in smaller units.
     smallest = energy.min(where=energy > 0, initial=energy.max())
-    return RELATIVE_RIDGE * (energy.max() if features.same_units else smallest)
+    return _RELATIVE_RIDGE * (energy.max() if features.same_units else smallest)

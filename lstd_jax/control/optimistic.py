@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import UNIT, Numbers, count, is_traced
+from lstd_jax.arguments import POSITIVE, UNIT, Numbers, count, is_traced
 from lstd_jax.control.action_values import LookAhead, look_ahead
 from lstd_jax.envs.base import Env
 from lstd_jax.envs.stepping import Place, begin, observe, play
-from lstd_jax.experience import rollout
 from lstd_jax.learners.base import Learner
 from lstd_jax.policies import EpsilonGreedy
 from lstd_jax.status import Status, flag, gravest, is_usable
@@ -21,6 +20,8 @@ from lstd_jax.value import ValueFunction, raise_unless_ok
 
 # Where the environment sets no limit, an episode this long is taken to be endless.
 _MOST_STEPS = 100_000
+# This many start states show the learner the scale of its features.
+_SAMPLE = 256
 
 
 class OPIRun(eqx.Module):
@@ -57,9 +58,10 @@ def opi(
     env: Env,
     learner: Learner[Any],
     *,
-    episodes: int,
+    episodes: Numbers,
     epsilon: Numbers = 0.05,
     draws: int = 32,
+    capacity: int | None = None,
 ) -> OPIRun:
     """Learn to act by optimistic policy iteration, as in Jung and Polani (2006).
 
@@ -75,23 +77,30 @@ def opi(
         key: The random key. A shorter run is the start of a longer one with the same key.
         env: An environment with discrete actions. Its `step` is also the model.
         learner: Any learner. One with `forgetting` below 1 follows the changing policy.
-        episodes: How many to run.
+        episodes: How many to run. It may be traced if `capacity` is given.
         epsilon: The probability of a uniform action.
         draws: How many simulated steps are averaged for each action. They never share noise with
             the real step. If `step` ignores its key, they cost as much as one.
+        capacity: Room for episodes in the result; by default `episodes`. Runs with the same
+            capacity share their compiled code. Spare places have return NaN and length 0.
 
     Raises:
         ValueError: If `env.max_steps` is `None` and an episode has not ended after 100,000 steps.
             Under `jit` the run is `INVALID` instead.
     """
-    episodes, draws = count("episodes", episodes), count("draws", draws)
+    if capacity is None or not is_traced(episodes):
+        episodes = count("episodes", episodes)
+    capacity = count("capacity", episodes if capacity is None else capacity)
+    if not is_traced(episodes) and episodes > capacity:  # type: ignore[operator]
+        raise ValueError(f"episodes {episodes} is above capacity {capacity}; raise capacity")
+    episodes, draws = POSITIVE.check("episodes", episodes), count("draws", draws)
     epsilon = UNIT.check("epsilon", epsilon)
     if env.num_actions is None:
         raise ValueError("env must have discrete actions, since opi tries each in turn")
     if not isinstance(learner, Learner):
         raise ValueError(f"learner must be an lj.Learner such as lj.TD(...), not {learner!r:.80}")
 
-    record, value, endless = _run(key, env, learner, epsilon, episodes, draws)
+    record, value, endless = _run(key, env, learner, epsilon, episodes, capacity, draws)
     if not is_traced(endless) and endless:
         raise ValueError(
             f"an episode had not ended after {_MOST_STEPS:,} steps; give env a max_steps"
@@ -126,10 +135,18 @@ class _Progress(NamedTuple):
 
 @eqx.filter_jit
 def _run(
-    key: PRNGKeyArray, env: Env, learner: Any, epsilon: Array, episodes: int, draws: int
+    key: PRNGKeyArray,
+    env: Env,
+    learner: Any,
+    epsilon: Array,
+    episodes: Array,
+    capacity: int,
+    draws: int,
 ) -> tuple[_Record, ValueFunction, Bool[Array, ""]]:
+    valid = UNIT.holds(epsilon) & (episodes == jnp.arange(1, capacity + 1)).any()
+
     def running(run: _Progress) -> Bool[Array, ""]:
-        return (run.episode < episodes) & ~run.endless
+        return valid & (run.episode < episodes) & ~run.endless
 
     def advance(run: _Progress) -> _Progress:
         learned = learner.update(run.learned, run.row)
@@ -147,7 +164,7 @@ def _run(
             truncated=turn.truncated,
             weight=live,
         )
-        slot = jnp.where(live, run.episode, episodes)
+        slot = jnp.where(live, run.episode, capacity)
         record = _Record(
             run.record.returns.at[slot].add(turn.reward, mode="drop"),
             run.record.lengths.at[slot].add(1, mode="drop"),
@@ -168,24 +185,25 @@ def _run(
         # A condition of each run's own would make `vmap` copy the learner's state at every step.
         return in_any_run(running(run) | (run.row.weight[0] != 0))
 
-    key, sample_key, start_key = jax.random.split(key, 3)
-    sample = rollout(sample_key, env, steps=512, lanes=16).state
+    keys = jax.random.split(key, 1 + _SAMPLE)
+    starts = jax.vmap(lambda key: begin(key, env))(keys[1:])
+    sample = jax.vmap(lambda state: observe(env, state))(starts.state)
     first = _Progress(
-        key=key,
-        place=begin(start_key, env),
+        key=keys[0],
+        place=jax.tree.map(lambda leaf: leaf[0], starts),
         row=Transitions(state=sample[0], reward=0.0, next_state=sample[0], weight=0),
         learned=learner.init(sample),
         episode=jnp.int32(0),
         informed=jnp.int32(0),
-        record=_Record(*(jnp.zeros(episodes, dtype) for dtype in (sample.dtype, jnp.int32, bool))),
+        record=_Record(*(jnp.zeros(capacity, dtype) for dtype in (sample.dtype, jnp.int32, bool))),
         endless=jnp.asarray(False),
     )
     run = jax.lax.while_loop(unfinished, advance, first)
 
     value = learner.solve(run.learned)
-    status = gravest(value.status, flag(Status.INVALID, run.endless | ~UNIT.holds(epsilon)))
+    status = gravest(value.status, flag(Status.INVALID, run.endless | ~valid))
     value = ValueFunction(value.features, value.weights, ridge=value.ridge, status=status)
-    sound = is_usable(status) | (jnp.arange(episodes) < run.informed)
+    sound = jnp.arange(capacity) < jnp.where(is_usable(status), run.episode, run.informed)
     returns = jnp.where(sound, run.record.returns, jnp.nan)
     return run.record._replace(returns=returns), value, run.endless
 

@@ -133,6 +133,17 @@ def test_runs_of_a_batch_that_finish_early_or_fail_leave_the_others_alone():
     assert np.isnan(batch.returns[3]).all()
 
 
+def test_a_shorter_run_is_the_start_of_a_longer_one():
+    def run(episodes):
+        return lj.control.opi(KEY, Corridor(), sarsa(), episodes=episodes, capacity=30)
+
+    runs, alone = jax.vmap(run)(np.array([30, 10, 31])), run(10)
+    assert runs.status.tolist() == [Status.OK, Status.OK, Status.INVALID]
+    np.testing.assert_allclose(runs.returns[1], np.append(runs.returns[0, :10], [np.nan] * 20))
+    np.testing.assert_allclose(runs.value.weights[1], alone.value.weights)
+    assert not alone.lengths[10:].any()
+
+
 def test_ties_are_broken_at_random():
     class Fork(Bandit):
         """The second step pays one more than the first action's number."""
@@ -171,6 +182,7 @@ def test_an_endless_episode_is_refused(monkeypatch):
     [
         ({"episodes": 0}, "episodes must be"),
         ({"epsilon": 1.5}, "epsilon must lie in"),
+        ({"capacity": 2}, "above capacity"),
         ({"draws": 0}, "draws must be"),
         ({"learner": TABLE}, "learner must be"),
         ({"env": type("Steered", (Corridor,), {"num_actions": None})()}, "discrete actions"),
