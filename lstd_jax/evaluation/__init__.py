@@ -11,8 +11,8 @@ import pandas as pd
 
 from lstd_jax.arguments import UNIT, count
 from lstd_jax.evaluation import candidates, episodes, figures, fitting, summary
-from lstd_jax.evaluation.estimate import estimate
-from lstd_jax.evaluation.search import search
+from lstd_jax.evaluation.estimate import fit_best
+from lstd_jax.evaluation.search import compare
 from lstd_jax.io.logs import Log, read_log
 from lstd_jax.io.report import Report
 from lstd_jax.io.storage import save
@@ -77,8 +77,8 @@ def evaluate(log: Any, *, gamma: float, seed: int = 0, **reading: Any) -> Evalua
     returns, piece = episodes.Returns.of(fields, gamma), episodes.pieces(fields["first"])
     fitted, held = episodes.split(piece, random)
     families = candidates.families(fields["state"], random)
-    found = search(families, fields, returns, piece, gamma=gamma, fitted=fitted, held=held)
-    fit = estimate(families, found.table, fields, piece, gamma=gamma, random=random)
+    found = compare(families, fields, returns, piece, gamma=gamma, fitted=fitted, held=held)
+    fit = fit_best(families, found.table, fields, piece, gamma=gamma, random=random)
     value = fitting.values_at(fit.value.features, np.asarray(fit.value.weights), fields["state"])
 
     doubts = [*read.remarks.warnings, *_doubts(read, returns, piece)]

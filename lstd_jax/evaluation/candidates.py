@@ -3,6 +3,7 @@
 All have one capacity and one of two classes, so LSTD compiles twice however many there are.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import jax
@@ -17,6 +18,7 @@ TRACE_DECAYS = (0.0, 0.7, 0.95)
 RIDGES_PER_ROW = (1e-10, 1e-8, 1e-6, 1e-4)
 
 _SAMPLE = 8192
+_STEEPNESS = 1000
 _SMALL, _LARGE = 128, 256
 
 
@@ -32,6 +34,11 @@ class Family:
     scale: float
     features: ELM | RBF
     sizes: tuple[int, ...]
+
+
+def label(kind: str, scale: float) -> str:
+    """A family's name, for people."""
+    return kind if kind == "table" else f"{kind}, {'width' if kind == 'RBF' else 'scale'} {scale:g}"
 
 
 def bounds_of(states: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -51,7 +58,8 @@ def bounds_of(states: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def families(states: np.ndarray, random: np.random.Generator) -> list[Family]:
     """ELMs and RBFs of several scales, and a table if there are few enough distinct states."""
     low, high, varies = bounds_of(states)
-    distinct = _distinct(states[random.permutation(len(states))[:_SAMPLE]])
+    sample = states[random.permutation(len(states))[:_SAMPLE]]
+    distinct = _distinct(sample)
     if len(distinct) <= _LARGE:
         distinct = _distinct(np.concatenate([distinct, states]))
     rich = varies.sum() > 3 and len(states) >= 100 * _LARGE
@@ -72,6 +80,10 @@ def families(states: np.ndarray, random: np.random.Generator) -> list[Family]:
         )
         for scale in ELM_SCALES
     ]
+    if walls := _walls(sample, low, high):
+        scale = ELM_SCALES[1]
+        gated = _gated(scale * weights, scale * biases, walls)
+        found.append(Family("ELM with walls", scale, ELM(*gated, (low, high)), sizes))
 
     centers = np.resize(distinct, (capacity, states.shape[1]))
     sizes = tuple(sorted({min(size, len(distinct)) for size in sizes}))
@@ -83,6 +95,31 @@ def families(states: np.ndarray, random: np.random.Generator) -> list[Family]:
         table = RBF(centers, np.where(varies, np.minimum(gaps, high - low) / 8, high - low))
         found.append(Family("table", 0.0, table, (len(distinct),)))
     return found
+
+
+def _walls(states: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[tuple[int, int]]:
+    """The faces of the box on which a continuous coordinate piles up, as (dimension, 0 or 1)."""
+    return [
+        (i, side)
+        for i, column in enumerate(states.T)
+        for side, bound in enumerate([low[i], high[i]])
+        if np.mean(column == bound) >= 0.01 and len(np.unique(column)) > 50
+    ]
+
+
+def _gated(
+    weights: np.ndarray, biases: np.ndarray, walls: list[tuple[int, int]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every third unit, unchanged on one wall and falling to 0 just inside it.
+
+    Where states are clipped, the value may jump between a wall and the states beside it, which
+    smooth units cannot follow.
+    """
+    weights, biases = weights.copy(), biases.copy()
+    for unit, (i, side) in zip(range(2, len(biases), 3), itertools.cycle(walls)):
+        weights[unit, i] = _STEEPNESS if side else -_STEEPNESS
+        biases[unit] -= side * _STEEPNESS
+    return weights, biases
 
 
 def _distinct(states: np.ndarray) -> np.ndarray:

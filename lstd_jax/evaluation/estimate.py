@@ -37,7 +37,7 @@ class Estimate:
     failures: int
 
 
-def estimate(
+def fit_best(
     families: Sequence[Family],
     ranking: pd.DataFrame,
     fields: Fields,

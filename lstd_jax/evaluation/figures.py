@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from lstd_jax import plots
-from lstd_jax.evaluation.candidates import bounds_of
+from lstd_jax.evaluation.candidates import bounds_of, label
 from lstd_jax.evaluation.search import Search
 from lstd_jax.io.logs import Log
 from lstd_jax.io.logs.table import shown
@@ -14,15 +14,18 @@ _POINTS = 4000
 
 def held_out(found: Search) -> Figure:
     """Each family's error by size, and the best candidate's values against the returns."""
-    figure, (errors, fit) = plots.figure(1, 2, panel=(4.8, 3.6))
+    figure, (errors, fit) = plots.figure(1, 2, panel=(4.8, 4.0))
     for (kind, scale), family in found.table.groupby(["features", "scale"]):
         best = family.groupby("size")["held_out_rmse"].min()
-        label = {"ELM": f"ELM, scale {scale:g}", "RBF": f"RBF, width {scale:g}"}.get(kind, kind)
-        errors.plot(best.index, best, marker="o" if kind == "ELM" else "s", label=label)
+        errors.plot(best.index, best, marker="o", label=label(kind, scale))
     errors.axhline(found.constant_error, color="gray", linestyle="--", label="constant")
     errors.set_xscale("log", base=2)
     errors.set(xlabel="features", ylabel="held-out RMSE at the best λ and ridge")
-    errors.legend(fontsize="small")
+    least = found.table["held_out_rmse"].min()
+    if (span := max(found.constant_error - least, 0.1 * least)) > 0:
+        # Candidates far worse than the constant would flatten the rest.
+        errors.set_ylim(least - 0.1 * span, least + 1.3 * span)
+    figure.legend(loc="outside lower center", ncols=4, fontsize="small")
 
     some = _some(len(found.returns))
     fit.scatter(found.predictions[some], found.returns[some], s=4, alpha=0.3, rasterized=True)

@@ -40,7 +40,7 @@ class Search:
     starting_return: float
 
 
-def search(
+def compare(
     families: Sequence[Family],
     fields: Fields,
     returns: Returns,

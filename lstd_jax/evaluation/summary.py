@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lstd_jax.evaluation.candidates import label
 from lstd_jax.evaluation.estimate import RESAMPLES, Estimate
 from lstd_jax.evaluation.search import Search
 from lstd_jax.io.logs import Log
@@ -22,11 +23,9 @@ def write(
     """The Markdown for `summary.md`."""
     low, high = fit.interval
     choice = fit.choice
-    scale = {"ELM": "scale", "RBF": "width"}.get(choice["features"])
     chosen = (
-        f"{choice['features']}, size {choice['size']}"
-        + (f", {scale} {choice['scale']:g}" if scale else "")
-        + f", trace decay {choice['trace_decay']:g}, ridge {float(fit.value.ridge):.3g}"
+        f"{label(choice['features'], choice['scale'])}, size {choice['size']}, "
+        f"trace decay {choice['trace_decay']:g}, ridge {float(fit.value.ridge):.3g}"
     )
     results = [
         ("Start-state value", f"{fit.start_value:.5g} (95% interval {low:.5g} to {high:.5g})"),

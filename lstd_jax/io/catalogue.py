@@ -8,6 +8,8 @@ import optax
 
 from lstd_jax import envs, features, kernels, policies
 from lstd_jax.control.action_values import ActionValue, LookAhead
+from lstd_jax.control.least_squares import LSPIFit
+from lstd_jax.control.optimistic import OPIRun
 from lstd_jax.envs.lattice import Lattice, TableFeatures, TablePolicy
 from lstd_jax.envs.puck_on_hill import GridPolicy
 from lstd_jax.features.dictionary import Dictionary
@@ -28,6 +30,8 @@ CLASSES: dict[str, type] = {
     "transitions": Transitions,
     "value function": ValueFunction,
     "action value": ActionValue,
+    "lspi fit": LSPIFit,
+    "opi run": OPIRun,
     "look-ahead": LookAhead,
     "uniform policy": policies.Uniform,
     "epsilon-greedy policy": policies.EpsilonGreedy,

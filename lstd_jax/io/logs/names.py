@@ -94,11 +94,11 @@ def assign(columns: Sequence[Column], given: Mapping[str, Any]) -> tuple[Roles, 
             f"the log has no state among its columns {listed(columns)}; "
             "name it with --state (state= in Python)"
         )
+    for role, chosen in roles.items():
+        _refuse_twins(role, chosen)
     if "next_state" not in roles:
         candidates = {column: successors[column] for column in free() if column in successors}
         roles["next_state"] = _following([keys[c] for c in roles["state"]], candidates)
-    for role, chosen in roles.items():
-        _refuse_twins(role, chosen)
     return {role: chosen for role, chosen in roles.items() if chosen}, guessed
 
 
