@@ -39,9 +39,12 @@ def givens_update(factor: Numbers, row: Numbers) -> Float[Array, "m m+1"]:
 
 def rotation(a: Float[Array, ""], b: Float[Array, ""]) -> tuple[Array, Array]:
     """The cosine and sine that turn (a, b) onto the first axis. (0, 0) is not turned."""
-    # As a complex number, its length cannot overflow, and both come from a single division.
-    point = jax.lax.complex(jnp.where((a == 0) & (b == 0), 1, a), b)
-    direction = point / jnp.abs(point)
+    # A power of two keeps the squares in range. So would `hypot`, but it rounds low more often
+    # than high, and over many rows the factor would swell.
+    size, far = abs(a) + abs(b), 2.0 ** (jnp.finfo(a.dtype).maxexp // 3)
+    scale = jnp.where(size > far, far**-2, jnp.where(size < 1 / far, far**2, 1))
+    a, b = jnp.where(size == 0, 1, scale * a), scale * b
+    direction = jax.lax.complex(a, b) / jnp.sqrt(a**2 + b**2)  # One operation, for both.
     return direction.real, direction.imag
 
 

@@ -83,7 +83,9 @@ def rotate_at_once(
         lengths = jnp.sqrt(jnp.cumsum(jnp.concatenate([jnp.ones_like(p[:1]), p**2]), axis=0))
         before, after = lengths[:-1], lengths[1:]
         met = jnp.cumsum(jnp.concatenate([row[None], -(p * factor)[:-1]]), axis=0) / before
-        return upright(jnp.triu(before / after * factor + p / after * met))
+        sin = p / after
+        cos = 1 - sin**2 / (1 + before / after)  # The ratio alone rounds high more often than low.
+        return upright(jnp.triu(cos * factor + sin * met))
 
     bounded = (jnp.abs(p) < 1 / jnp.finfo(p.dtype).eps).all()
     return jax.lax.cond(in_any_run(~bounded), lambda: givens_update(factor, row), by_sums)
