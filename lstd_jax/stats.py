@@ -105,8 +105,9 @@ def held_out(
             f"but is {chosen.tolist()!r:.80}"
         )
     loss = _sign(better) * statistic(by.isel(seed=choosing))["estimate"]
-    best: Any = loss.where(np.isfinite(loss), np.inf).argmin(over)
-    return values.isel(seed=~choosing).isel(best).where(np.isfinite(loss).any(over))
+    eligible = abs(loss) < np.inf
+    best: Any = loss.where(eligible, np.inf).argmin(over)
+    return values.isel(seed=~choosing).isel(best).where(eligible.any(over))
 
 
 def require_dims(name: str, values: Any, *dims: str) -> None:

@@ -1,6 +1,9 @@
 """`lstd-jax sweep`: the sweep that a TOML file describes."""
 
+import contextlib
+import signal
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,10 +38,21 @@ def sweep(
         from lstd_jax.sweeps.files.summary import report
         from lstd_jax.sweeps.files.tables import Tables
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _ended_by_ctrl_c():
             # The summary counts the failed runs.
             warnings.filterwarnings("ignore", r"In \S+ of \S+ runs", RuntimeWarning)
             result = Experiment(Tables.read(file)).sweep(out=folder, max_memory=max_memory)
         return report(file.stem, result)
 
     run_and_report(work, folder, float32=float32)
+
+
+@contextlib.contextmanager
+def _ended_by_ctrl_c() -> Iterator[None]:
+    """Python's own exit would wait for the compiler or the chunk, and a sweep survives any kill."""
+    handler = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, signal.SIG_DFL if callable(handler) else handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

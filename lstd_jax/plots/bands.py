@@ -95,5 +95,5 @@ def _draw(
     ax.fill_between(places, summary["low"], summary["high"], color=color, alpha=0.2, linewidth=0)
     if failed:
         faults = places[summary["failed"].values > 0]
-        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "gid": "failed"}
+        edge: Any = {"transform": ax.get_xaxis_transform(), "clip_on": False}
         ax.plot(faults, np.ones(len(faults)), "x", color=color, markersize=5, **edge)

@@ -9,10 +9,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lstd_jax.sweeps.axes import Axes, require_name
 from lstd_jax.sweeps.devices import gather
+from lstd_jax.sweeps.fingerprint import fingerprint
 from lstd_jax.sweeps.work import seeds_per_chunk
 
 _LEAST_DATA = 2**14
@@ -23,7 +25,7 @@ class Run:
 
     Attributes:
         case: The static values.
-        jaxpr: What a single run computes, with the data that it closes over.
+        fingerprint: A digest of what a run computes, with the data that it closes over.
         outputs: The shape and dtype of each output, in the order that `fn` gives them.
         data: The large arrays that `fn` closes over.
         mapped: Gives the outputs from `data`, an array of seeds and one for each grid axis.
@@ -42,21 +44,25 @@ class Run:
             return outputs
 
         try:
-            self.jaxpr = jax.jit(run).trace(*self.inputs([()] * len(axes.shape))).jaxpr
+            traced = jax.jit(run).trace(*self.inputs([()] * len(axes.shape))).jaxpr
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as e:
             raise ValueError(
                 "fn needs the concrete value of something that is traced. Put axes that set a "
                 "shape or steer an `if` under static, and return arrays, not float(...)"
             ) from e
 
+        self.fingerprint = fingerprint([traced, sorted(self.outputs)])
+        # JAX reuses its float32 copy of a NumPy array for as long as anything holds that copy. Were
+        # it held here, a later sweep would not see changes that were made to the array in place.
+        constants = [x if isinstance(x, jax.Array) else np.array(x) for x in traced.consts]
+        traced = traced.replace(consts=constants)
         # Left as constants, large arrays would be copied into the program, computed on while it
         # compiles, and missed by its account of memory.
-        jaxpr, constants = self.jaxpr.jaxpr, self.jaxpr.consts
         self.data = {i: each for i, each in enumerate(constants) if _is_data(each)}
 
         def on_data(data: dict[int, jax.Array], *inputs: jax.Array) -> dict[str, jax.Array]:
             given = [data.get(i, each) for i, each in enumerate(constants)]
-            outputs = jax.core.eval_jaxpr(jaxpr, given, *inputs)
+            outputs = jaxpr_as_fun(traced.replace(consts=given))(*inputs)
             return dict(zip(sorted(self.outputs), outputs, strict=True))
 
         # One vmap to an axis, so that what does not depend on an axis is computed once for it.

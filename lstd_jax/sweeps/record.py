@@ -39,7 +39,7 @@ class Record:
         settings = {
             "grid": {name: axes.labels[name].tolist() for name in axes.grid},
             "static": {name: axes.labels[name].tolist() for name in axes.static},
-            "function": fingerprint([draws, [(run.jaxpr, sorted(run.outputs)) for run in runs]]),
+            "function": fingerprint([draws, [run.fingerprint for run in runs]]),
         }
         versions = {package.__name__: package.__version__ for package in (lstd_jax, jax, np)}
         return cls(str(jax.dtypes.canonicalize_dtype(float)), settings, versions)

@@ -122,7 +122,7 @@ def failures(results: xr.Dataset, axes: Sequence[str]) -> list[str]:
     ]
 
 
-def _all_by_seed(done: np.ndarray) -> np.ndarray:
+def _all_by_seed(done: np.ndarray) -> Any:
     return done.reshape(len(done), -1).all(axis=1)
 
 

@@ -25,7 +25,7 @@ class _Pace(NamedTuple):
     """The numbers that cost it as much as starting an operation does."""
 
 
-_CPU, _ACCELERATOR = _Pace(4e9, 256), _Pace(1e12, 1e6)
+_CPU, _ACCELERATOR = _Pace(4e9, 100), _Pace(1e12, 1e6)
 _LONGEST = 10
 _GUESSED_TRIPS = 30
 _PRODUCTS_PER_NUMBER = 16
@@ -37,7 +37,7 @@ def seeds_per_chunk(traced: Callable[[int], Any], seeds: int, platform: str) -> 
     pace = _CPU if platform == "cpu" else _ACCELERATOR
     if platform == "cpu":
         # A while loop may hide any amount of work, and a CPU gains little from a wider batch.
-        seeds = min(seeds, max(32, math.ceil(seeds / 16)))
+        seeds = min(seeds, max(8, math.ceil(seeds / 32)))
     if seeds == 1 or (whole := work(traced(seeds))).numbers <= pace.per_chunk:
         return seeds
     one = work(traced(1)).numbers
@@ -61,6 +61,7 @@ def _of_equation(equation: Any) -> Work:
         trips = _GUESSED_TRIPS if name == "while" else params.get("length", 1)
         # Of a cond's branches one runs, and beside a while loop's body its test is slight.
         return Work(*(trips * amount for amount in max(inner, key=lambda each: each.numbers)))
+    inputs: list[Any]
     inputs, outputs = (
         [getattr(variable.aval, "shape", ()) for variable in variables]
         for variables in (equation.invars, equation.outvars)

@@ -53,7 +53,7 @@ def stalled(folder):
     """A sweep that waits, in its third chunk, for a signal to end it."""
 
     def stall(program, seeds):
-        if seeds[0] == 50:
+        if seeds[0] == 16:
             print("stalled", flush=True)
             time.sleep(600)
 

@@ -27,7 +27,7 @@ def fit(key, size, ridge):
     return {"middle": value(0.5), "status": value.status}
 
 
-def sweep_cheap(seeds=100, **options):
+def sweep_cheap(seeds=32, **options):
     return lj.sweep(cheap, seeds=seeds, grid=GRID, progress=False, **options)
 
 

@@ -59,7 +59,7 @@ def test_more_seeds_and_other_limits_compute_only_what_is_missing(folder, comput
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda b: b"", lambda b: b[:-9], lambda b: b[:2000] + bytes([b[2000] ^ 1]) + b[2001:]],
+    [lambda b: b"", lambda b: b[:-9], lambda b: b[:1500] + bytes([b[1500] ^ 1]) + b[1501:]],
 )
 def test_a_damaged_chunk_is_computed_again(original, folder, computed, caplog, damage):
     path = next(folder.glob("chunks/*"))
@@ -100,6 +100,19 @@ def test_a_different_sweep_is_refused_and_touches_nothing(folder, monkeypatch, l
     monkeypatch.setattr(functions, "TABLE", np.append(functions.TABLE[:-1], 2))
     refused("the data that this closes over")
     assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize("length", [5, 50_000])
+def test_data_changed_in_place_is_noticed(tmp_path, float32, length):
+    data = np.ones(length)
+
+    def run(key):
+        return {"total": (jax.random.uniform(key) * data).sum()}
+
+    lj.sweep(run, seeds=1, out=tmp_path, progress=False)
+    data[1] = 7
+    with pytest.raises(ValueError, match="the data that this closes over"):
+        lj.sweep(run, seeds=1, out=tmp_path, progress=False)
 
 
 def test_what_is_not_a_sweeps_is_never_overwritten(tmp_path):

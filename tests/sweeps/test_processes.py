@@ -42,8 +42,8 @@ def undisturbed():
 
 
 def test_a_kill_during_any_write_loses_at_most_one_chunk(tmp_path, undisturbed, computed):
-    # The files are sweep.json, four chunks of 25 seeds, and results.nc.
-    saved_before = [0, 0, 25, 50, 75, 100]
+    # The files are sweep.json, four chunks of 8 seeds, and results.nc.
+    saved_before = [0, 0, 8, 16, 24, 32]
     with child("killed_writing", tmp_path, len(saved_before)) as process:
         output_of(process)
     for write, saved in enumerate(saved_before):
@@ -53,7 +53,7 @@ def test_a_kill_during_any_write_loses_at_most_one_chunk(tmp_path, undisturbed, 
         computed.clear()
         xr.testing.assert_identical(sweep_cheap(out=folder), undisturbed)
         xr.testing.assert_identical(xr.load_dataset(folder / "results.nc"), undisturbed)
-        assert [seed for chunk in computed for seed in chunk[1]] == list(range(saved, 100))
+        assert [seed for chunk in computed for seed in chunk[1]] == list(range(saved, 32))
         assert not list(folder.glob("*.part"))
 
 
@@ -66,7 +66,7 @@ def test_a_running_sweep_holds_its_folder_until_a_signal(tmp_path, undisturbed, 
         process.send_signal(ending)
         assert process.wait() == -ending
     xr.testing.assert_identical(sweep_cheap(out=tmp_path), undisturbed)
-    assert [seed for chunk in computed for seed in chunk[1]] == list(range(50, 100))
+    assert [seed for chunk in computed for seed in chunk[1]] == list(range(16, 32))
 
 
 def test_three_devices_go_on_from_one_and_hand_back(tmp_path, computed):

@@ -25,4 +25,4 @@ def test_long_runs_get_short_chunks_whatever_the_number_of_seeds():
 
 
 def test_work_that_all_seeds_share_is_not_repeated_for_each():
-    assert chunk(lambda seed: seed + repeated(jnp.zeros(10**6), 10**5).sum(), 30) == 30
+    assert chunk(lambda seed: seed + repeated(jnp.zeros(10**6), 10**5).sum(), 8) == 8

@@ -36,7 +36,7 @@ def report(title: str, result: xr.Dataset) -> Report:
 def _choice(mae: xr.DataArray, axes: list[str]) -> str:
     scored = stats.held_out(mae, axes)
     held, choosing = scored.sizes["seed"], mae.isel(seed=slice(mae.sizes["seed"] // 2))
-    if not np.isfinite(choosing).all("seed").any():
+    if not (choosing < np.inf).all("seed").any():
         return "No setting can be chosen, as each failed on one of the seeds that choose."
     setting = ", ".join(f"{axis} = {label_of(scored[axis].item())}" for axis in axes)
     score = {name: each.item() for name, each in stats.mean(scored).items()}
