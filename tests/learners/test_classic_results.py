@@ -1,4 +1,4 @@
-"""What the literature reports for the learners on Boyan's chain, the random walk and Baird's star."""
+"""The learners' known results on Boyan's chain, the random walk and Baird's star."""
 
 import jax
 import jax.numpy as jnp
