@@ -23,7 +23,7 @@ def rollout(
     *,
     steps: int,
     lanes: int = 1,
-    episodes: int | None = None,
+    episodes: int | Int[Array, ""] | None = None,
     target: Any = None,
 ) -> Transitions:
     """Run a policy for exactly `steps` rows, resetting after each episode.

@@ -1,5 +1,7 @@
 """How a run ended. Compiled code cannot raise, so every result carries one of these."""
 
+import functools
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -62,6 +64,17 @@ _MESSAGES = {
 }
 
 
+_BY_GRAVITY = [
+    Status.OK,
+    Status.NOT_CONVERGED,
+    Status.DICTIONARY_FULL,
+    Status.SINGULAR,
+    Status.NO_DATA,
+    Status.NONFINITE,
+    Status.INVALID,
+]
+
+
 def is_usable(status: Any) -> Bool[Array, "..."]:
     """`Status.usable` for arrays of codes."""
     return (status == Status.OK) | (status >= Status.DICTIONARY_FULL)
@@ -74,14 +87,11 @@ def flag(status: Status, condition: Any) -> Int[Array, ""]:
 
 def gravest(*statuses: Any) -> Int[Array, ""]:
     """Of several statuses, the one nearest the root cause: bad settings, then bad data, ..."""
-    by_gravity = [
-        Status.OK,
-        Status.NOT_CONVERGED,
-        Status.DICTIONARY_FULL,
-        Status.SINGULAR,
-        Status.NO_DATA,
-        Status.NONFINITE,
-        Status.INVALID,
-    ]
-    gravity = jnp.array([by_gravity.index(status) for status in Status])
-    return jnp.array(by_gravity, jnp.int32)[gravity[jnp.array(statuses, jnp.int32)].max()]
+    gravities = [_look_up([_BY_GRAVITY.index(each) for each in Status], s) for s in statuses]
+    return _look_up(_BY_GRAVITY, functools.reduce(jnp.maximum, gravities))
+
+
+def _look_up(table: Sequence[int], index: Any) -> Int[Array, ""]:
+    # The digits of one octal number. Unlike indexing, shifts compile into their neighbours.
+    digits = sum(entry * 8**place for place, entry in enumerate(table))
+    return (digits >> 3 * jnp.asarray(index, jnp.int32)) & 7

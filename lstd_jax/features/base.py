@@ -1,9 +1,8 @@
 """What every feature map shares."""
 
 import abc
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -21,9 +20,13 @@ class FeatureMap(Jittable):
     """
 
     if TYPE_CHECKING:
-        dim: eqx.AbstractVar[int]
-        capacity: eqx.AbstractVar[int]
-        size: eqx.AbstractVar[Int[Array, ""]]
+        # Not declared at run time, where they would dictate how subclasses define them.
+        @property
+        def dim(self) -> int: ...
+        @property
+        def capacity(self) -> int: ...
+        @property
+        def size(self) -> Any: ...
     else:
 
         def __getattr__(self, name):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -33,7 +32,7 @@ class Errors:
         mae = rows.set_index(["method", "size", "seed"])["mae"].sort_index()
         rbf = mae.drop(["constant", "elm"]).to_xarray()
         # Widths are ranked by their geometric mean over the sizes.
-        ranked = rbf.sortby(_median(rbf).pipe(np.log).mean("size"))
+        ranked = rbf.sortby(xr.ufuncs.log(_median(rbf)).mean("size"))
         return cls(mae["constant"].item(), mae["elm"].to_xarray(), ranked)
 
     @property

@@ -25,13 +25,10 @@ def errors_against_size(results: pd.DataFrame) -> Figure:
     for ax, (dim, each) in zip(figure.axes, errors.items(), strict=True):
         _panel(ax, each)
         ax.set_title(f"d = {dim}")
-    lines = {
-        line.get_label(): line for ax in figure.axes for line in ax.get_legend_handles_labels()[0]
-    }
-    named = dict(sorted(lines.items()))
-    figure.legend(
-        named.values(), named, loc="outside lower center", ncols=2 * columns, frameon=False
-    )
+    drawn = [line for ax in figure.axes for line in ax.get_legend_handles_labels()[0]]
+    lines = {str(line.get_label()): line for line in drawn}
+    handles = [lines[label] for label in sorted(lines)]
+    figure.legend(handles=handles, loc="outside lower center", ncols=2 * columns, frameon=False)
     return figure
 
 

@@ -92,11 +92,15 @@ def measure(design: Design) -> pd.DataFrame:
                 return result
 
             truths = list(pool.map(lambda env: counted(_truth(design, env)), envs))
-            targets = dict(zip(design.dims, _padded(truths), strict=True))
+            most = max(len(values) for _, values in truths)
+            targets = {d: _padded(*t, most) for d, t in zip(design.dims, truths, strict=True)}
             steps = _steps(design, envs[-1])
-            tables = list(
-                pool.map(lambda j: counted(_fit_all(design, *j, steps, targets[j[0].dim])), jobs)
-            )
+
+            def fit_all(job: tuple[lj.envs.HopWorld, int]) -> pd.DataFrame:
+                env, dataset = job
+                return counted(_fit_all(design, env, dataset, steps, targets[env.dim]))
+
+            tables = list(pool.map(fit_all, jobs))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -145,12 +149,12 @@ def _fit_all(
 
     tables = []
     for draw in range(dataset, design.draws, design.datasets):
-        scores = _elm_errors(_key("elm", dim, draw), np.array(sizes), max(sizes), data, target)
+        scores = _elm_errors(_key("elm", dim, draw), jnp.array(sizes), max(sizes), data, target)
         tables.append(_table(dim, ["elm"], sizes, draw, dataset, *scores))
 
     key = _key("centers", dim, dataset)
     centers = {
-        size: _embed(_centers(key, env, np.array(size), max(sizes)), widest) for size in sizes
+        size: _embed(_centers(key, env, jnp.array(size), max(sizes)), widest) for size in sizes
     }
     for group in design.groups:
         for size in group:
@@ -208,13 +212,10 @@ def _embed(states: Any, dim: int) -> np.ndarray:
     return np.pad(states, [(0, 0), (0, dim - states.shape[1])])
 
 
-def _padded(truths: list[tuple[np.ndarray, np.ndarray]]) -> list[Target]:
-    places = np.arange(max(len(values) for _, values in truths))
-    return [
-        jax.device_put(Target(points[places % n], values[places % n], places < n))
-        for points, values in truths
-        for n in [len(values)]
-    ]
+def _padded(points: np.ndarray, values: np.ndarray, length: int) -> Target:
+    places = jnp.arange(length)
+    rows = np.arange(length) % len(values)
+    return Target(jnp.asarray(points[rows]), jnp.asarray(values[rows]), places < len(values))
 
 
 def _table(

@@ -1,0 +1,20 @@
+import itertools
+
+from lstd_jax import Status
+from lstd_jax.status import gravest
+
+
+def test_the_gravest_status_is_the_one_nearest_the_root_cause():
+    order = [
+        "OK",
+        "NOT_CONVERGED",
+        "DICTIONARY_FULL",
+        "SINGULAR",
+        "NO_DATA",
+        "NONFINITE",
+        "INVALID",
+    ]
+    for first, second in itertools.product(Status, repeat=2):
+        assert Status(int(gravest(first, second))).name == max(
+            first.name, second.name, key=order.index
+        )
