@@ -92,12 +92,13 @@ def _run_lanes(
 
     rows = jax.vmap(lane)(jax.random.split(key, lanes))
     ends = rows["terminated"] | rows["truncated"]
-    # The compiler may compute a state twice and round it two ways, which would cut every trace.
-    following = jnp.where(ends[:, :-1, None], rows["next_state"][:, :-1], rows["state"][:, 1:])
-    rows["next_state"] = rows["next_state"].at[:, :-1].set(following)
     if episodes is not None:
         rows["weight"] = _whole_episodes(ends, episodes)
-    rows["truncated"] = rows["truncated"].at[:, -1].set(~rows["terminated"][:, -1])
+    last = jnp.arange(length) == length - 1
+    rows["truncated"] |= last & ~rows["terminated"]
+    # The compiler may compute a state twice and round it two ways, which would cut every trace.
+    following = jnp.roll(rows["state"], -1, axis=1)
+    rows["next_state"] = jnp.where((ends | last)[..., None], rows["next_state"], following)
     return Transitions(**{name: jax.lax.collapse(column, 0, 2) for name, column in rows.items()})
 
 

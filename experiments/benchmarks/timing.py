@@ -21,3 +21,41 @@ def side_by_side(contenders, *, repeats=5):
         {name: seconds(work) for name, work in contenders.items()} for _ in range(repeats + 1)
     ]
     return {name: min(times[name] for times in rounds[1:]) for name in contenders}
+
+
+class Compiled:
+    """`fn(*arguments)` compiled ahead of time, with what that took and the memory that it needs."""
+
+    def __init__(self, fn, *arguments):
+        self.arguments = jax.device_put(arguments)
+        start = time.perf_counter()
+        self.program = jax.jit(fn).lower(*self.arguments).compile()
+        self.compile_seconds = time.perf_counter() - start
+        use = self.program.memory_analysis()
+        self.megabytes = (use.temp_size_in_bytes + use.output_size_in_bytes) / 1e6
+
+    def __call__(self):
+        return self.program(*self.arguments)
+
+
+HEADER = (
+    "| Work | Against | Ours | Theirs | Ratio | Target | Compiling | Working memory |\n"
+    "|---|---|---|---|---|---|---|---|"
+)
+
+
+def report(work, against, ours, theirs, *, target=None, program=None):
+    """Print a row of the table from two times in seconds. The ratio is how much faster ours is."""
+    ratio = theirs / ours
+    verdict = "" if target is None else f"{target:g}: {'met' if ratio >= target else '**missed**'}"
+    costs = (
+        [f"{program.compile_seconds:.1f} s", f"{program.megabytes:.1f} MB"] if program else [""] * 2
+    )
+    cells = [work, against, _duration(ours), _duration(theirs), f"{ratio:.3g}", verdict, *costs]
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def _duration(seconds):
+    units = {"s": 1, "ms": 1e-3, "µs": 1e-6}
+    name, unit = next(((k, u) for k, u in units.items() if seconds >= u), ("ns", 1e-9))
+    return f"{seconds / unit:.3g} {name}"

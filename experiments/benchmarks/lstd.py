@@ -1,0 +1,110 @@
+"""LSTD-ELM on the 4-D Hop-world, beside blocked NumPy and a plain `vmap`."""
+
+import functools
+import os
+
+import jax
+import numpy as np
+from hop import CAPACITY, ENV, GAMMA, RIDGE, SIZES, episodes, fit, masked_fit, units
+from threadpoolctl import threadpool_limits
+from timing import Compiled, report, side_by_side
+
+import lstd_jax as lj
+
+jax.config.update("jax_enable_x64", True)
+KEY = jax.random.key(1)
+
+
+def numpy_fit(weights, biases, data, points, block):
+    """Sigmoids in place, and one product on BLAS for each block of rows."""
+
+    def encode(states):
+        units = states @ -weights.T
+        units -= biases
+        np.exp(units, out=units)
+        units += 1
+        return np.reciprocal(units, out=units)
+
+    matrix, vector = RIDGE * np.eye(len(biases)), np.zeros(len(biases))
+    minus_discount = -GAMMA * ~data.terminated[:, None]
+    for start in range(0, len(data), block):
+        rows = slice(start, start + block)
+        here, change = encode(data.state[rows]), encode(data.next_state[rows])
+        change *= minus_discount[rows]
+        change += here
+        matrix += here.T @ change
+        vector += data.reward[rows] @ here
+    return encode(points) @ np.linalg.solve(matrix, vector)
+
+
+def at_its_best(peer):
+    """`peer(block)` with whichever block and number of BLAS threads is fastest here."""
+
+    def run(block, threads):
+        with threadpool_limits(threads):
+            return peer(block)
+
+    options = {
+        (block, threads): functools.partial(run, block, threads)
+        for block in (256, 1024, 4096)
+        for threads in {1, os.cpu_count()}
+    }
+    times = side_by_side(options, repeats=1)
+    block, threads = min(times, key=times.get)
+    return lambda work: threadpool_limits.wrap(limits=threads)(work)(block)
+
+
+def main():
+    data, points, features = episodes(), ENV.evaluation_states(), units(KEY)
+    on_host = jax.device_get((features.weights, features.biases, data, points))
+
+    def peer(block, size=CAPACITY):
+        weights, biases, *rest = on_host
+        return numpy_fit(weights[:size], biases[:size], *rest, block)
+
+    def over_sizes(each_fit):
+        return lambda data: jax.vmap(lambda size: each_fit(units(KEY, size), data, points))(SIZES)
+
+    def over_ridges(data):
+        def sizes(ridge):
+            return over_sizes(functools.partial(fit, ridge=ridge))(data)
+
+        return jax.vmap(sizes)(RIDGE * 10.0 ** np.arange(4))
+
+    tuned, lstd = at_its_best(peer), lj.LSTD(features, gamma=GAMMA)
+    square = np.random.default_rng(0).random((2048, 2048))
+    programs = {
+        "one": Compiled(fit, features, data, points),
+        "sizes": Compiled(over_sizes(fit), data),
+        "ridges": Compiled(over_ridges, data),
+        "pass": Compiled(lj.LSTD.update, lstd, lstd.init(data), data),
+        "product": Compiled(lambda x: x @ x, square),
+        "numpy": lambda: tuned(peer),
+    }
+    slow = {
+        "sizes": programs["sizes"],
+        "loop": lambda: tuned(lambda block: np.stack([peer(block, size) for size in SIZES])),
+        "masked": Compiled(over_sizes(masked_fit), data),
+    }
+    expected = slow["loop"]()
+    for found in (slow["sizes"](), slow["masked"](), programs["ridges"]()[0]):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(programs["one"](), expected[-1], rtol=0, atol=1e-5)
+
+    times, slow_times = side_by_side(programs, repeats=9), side_by_side(slow, repeats=2)
+    work = f"LSTD-ELM, {len(data):,} rows, {CAPACITY} features"
+    report(work, "blocked NumPy", times["one"], times["numpy"], target=1.5, program=programs["one"])
+    for name, against, target in [("loop", "a NumPy loop", 12), ("masked", "a plain `vmap`", 8)]:
+        ours, theirs = slow_times["sizes"], slow_times[name]
+        report("16 sizes of it", against, ours, theirs, target=target, program=slow["sizes"])
+    ours, theirs = times["ridges"], times["one"]
+    report(
+        "16 sizes × 4 ridges", "our one fit", ours, theirs, target=0.5, program=programs["ridges"]
+    )
+    ideal = times["product"] * 4 * len(data) * CAPACITY**2 / (2 * len(square) ** 3)
+    against = "4·n·m² operations at the rate of a 2048³ product"
+    report("its pass", against, times["pass"], ideal, target=0.5, program=programs["pass"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Every benchmark, each in a process of its own, as Markdown.
+
+python experiments/benchmarks/run.py [NAME ...]
+"""
+
+import os
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from timing import HEADER
+
+AGAINST_PEERS = ["lstd", "rollouts", "givens", "lspi", "control"]
+ON_THEIR_OWN = ["compiling", "scaling", "sweep", "evaluate"]
+
+
+def run(name):
+    """Whether the benchmark passed its own checks, and its peak memory in megabytes."""
+    # OpenBLAS's threads fight XLA's. A peer that gains from them turns them on for itself.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    script = Path(__file__).with_name(f"{name}.py")
+    process = subprocess.Popen([sys.executable, script], env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    return status == 0, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def main(names):
+    if unknown := set(names) - {*AGAINST_PEERS, *ON_THEIR_OWN}:
+        sys.exit(f"no benchmark {min(unknown)}; choose from {AGAINST_PEERS + ON_THEIR_OWN}")
+    versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "scipy"))
+    print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}\n\n{HEADER}", flush=True)
+    outcomes = {}
+    for name in AGAINST_PEERS + ON_THEIR_OWN:
+        if name in names or not names:
+            if name in ON_THEIR_OWN:
+                print(flush=True)
+            outcomes[name] = run(name)
+    peaks = ", ".join(f"{name} {peak:,.0f} MB" for name, (_, peak) in outcomes.items())
+    print(f"\nPeak memory of each process, with its peers: {peaks}.")
+    if failed := [name for name, (passed, _) in outcomes.items() if not passed]:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
