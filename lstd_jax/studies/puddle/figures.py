@@ -1,0 +1,70 @@
+"""The study's figures."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+import lstd_jax as lj
+from lstd_jax.studies.puddle.method import (
+    BASELINES,
+    ENV,
+    KERNEL_METHODS,
+    ONLINE,
+    PAPER_SIZES,
+    true_value,
+)
+
+
+def errors(mae: xr.DataArray) -> Figure:
+    """Error against transitions. The online LS-SVMs stand in every panel, to compare with."""
+    figure, axes = lj.plots.figure(1, 3, panel=(4.0, 3.6), sharey=True)
+    panels = {
+        "The dictionary, online or chosen first": [n for n in KERNEL_METHODS if "first" in n],
+        "Baselines by the Bellman residual": [n for n in BASELINES if n.endswith("BRM")],
+        "Baselines by the fixed point": [n for n in BASELINES if n.endswith("LSTD")],
+    }
+    for ax, (title, names) in zip(axes, panels.items(), strict=True):
+        shown = mae.sel(learner=[*ONLINE.values(), *names])
+        lj.plots.curves(shown, "transitions", hue="learner", ax=ax)
+        ax.set(title=title, xscale="log", yscale="log", ylabel="")
+    axes[0].set(ylabel="mean absolute error")
+    return figure
+
+
+def dictionary(weights: xr.DataArray) -> Figure:
+    """The number of centres against transitions, and the paper's final counts."""
+    figure, ax = lj.plots.figure(panel=(5.0, 3.5))
+    lj.plots.curves(weights.sel(learner=list(ONLINE.values())), "transitions", hue="learner", ax=ax)
+    for size in PAPER_SIZES.values():
+        ax.axhline(size, color="0.4", linewidth=0.7, linestyle=":")
+        place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
+        ax.annotate(f"the paper's {size}", (1, size), (0, -10), ha="right", **place)  # type: ignore[arg-type]
+    ax.set(ylabel="centres in the dictionary", ylim=0)
+    return figure
+
+
+def maps(values: dict[str, lj.ValueFunction]) -> Figure:
+    """The true value, and the online LS-SVMs' values with their centres drawn on."""
+    figure, axes = lj.plots.figure(1, 3, panel=(4.2, 3.5))
+    scale = {"vmin": float(true_value(ENV.evaluation_states()).min()), "vmax": 0}
+    lj.plots.surface(true_value, ENV.bounds, ax=axes[0], **scale).set(title="True value")
+    for ax, name in zip(axes[1:], ONLINE.values(), strict=True):
+        features = values[name].features
+        assert isinstance(features, lj.features.Nystrom)
+        lj.plots.surface(values[name], ENV.bounds, ax=ax, **scale)
+        centers = np.asarray(features.centers)[: features.size]
+        ax.scatter(*centers.T, s=9, color="white", edgecolor="black", linewidth=0.5, clip_on=False)
+        ax.set(title=f"{name}: {features.size} centres")
+    return figure
+
+
+def stability(mae: xr.DataArray) -> Figure:
+    """Each filter's error in float32, with the ridge forgotten and kept."""
+    figure, axes = lj.plots.figure(1, 2, panel=(4.5, 3.5), sharey=True)
+    for ax, fate in zip(axes, mae["ridge"].values, strict=True):
+        shown = mae.sel(ridge=fate)
+        lj.plots.curves(shown, "step", hue="filter", statistic=lj.stats.median, ax=ax)
+        ax.set(yscale="log", ylabel="")
+        ax.set_title(f"Ridge {fate}", pad=10)
+    axes[0].set(ylabel="mean absolute error, in float32")
+    return figure

@@ -1,0 +1,152 @@
+"""The errors in a table, and a verdict on each of the paper's claims."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import lstd_jax as lj
+from lstd_jax.io.report import markdown_table
+from lstd_jax.studies.puddle import method, stability
+from lstd_jax.studies.puddle.method import BASELINES, KERNEL_METHODS, ONLINE, PAPER_SIZES, Design
+
+_NEAR = 0.1
+_BROKEN = 1.0
+
+
+def summarise(design: Design, results: pd.DataFrame, filters: xr.DataArray) -> str:
+    """The text of `summary.md`."""
+    best = method.at_best_ridges(results)
+    sections = [_setting(design, results), _errors(best), sizes(best), generalisation(best)]
+    return "\n\n".join([*sections, economy(best), steadiness(filters)]) + "\n"
+
+
+def sizes(best: xr.Dataset) -> str:
+    rows = []
+    for novelty, name in ONLINE.items():
+        size = best["weights"].sel(learner=name)
+        before, final = size.mean("seed").values[-2:].tolist()
+        ends = size.isel(transitions=-1).values
+        near = _verdict(abs(final / PAPER_SIZES[novelty] - 1) <= _NEAR)
+        level = _verdict(final / before - 1 <= _NEAR)
+        spread = f"{final:.1f} ({ends.min():.0f} to {ends.max():.0f})"
+        rows.append(
+            [novelty, PAPER_SIZES[novelty], spread, near, f"{final / before - 1:.1%}", level]
+        )
+    since = f"growth since {best['transitions'].values[-2]:,}"
+    return _section(
+        "Claim 1: the dictionary is small, and stops growing",
+        f"The mean size and its range. Within {_NEAR:.0%} counts as the same size.\n\n"
+        "![Centres against transitions](dictionary.png)\n\n"
+        "![The true and the learned values, on seed 0](values.png)",
+        ["ν", "the paper's size", "ours", "same size", since, "stops growing"],
+        rows,
+    )
+
+
+def generalisation(best: xr.Dataset) -> str:
+    rows = []
+    for name in ONLINE.values():
+        for other in BASELINES:
+            ahead, behind = _compare(best["mae"].sel(learner=name), best["mae"].sel(learner=other))
+            verdict = "mixed" if ahead.any() and behind.any() else "undecided"
+            if ahead.any() != behind.any():
+                verdict = _verdict(ahead.any())
+            counts = (_listed(best["transitions"].values, each) for each in (ahead, behind))
+            rows.append([name, other, *counts, verdict])
+    return _section(
+        "Claim 2: LS-SVM generalises better than CMAC and RBFs",
+        "The transitions after which the online LS-SVM's error is lower or higher, where the 95% "
+        "interval of the difference, seed by seed, excludes 0. The claim holds if it is sometimes "
+        "ahead and never behind. The paper's baselines minimise the Bellman residual.",
+        ["method", "against", "ahead after", "behind after", "verdict"],
+        rows,
+    )
+
+
+def economy(best: xr.Dataset) -> str:
+    final, rows = best.isel(transitions=-1), []
+    for name in ONLINE.values():
+        for other in (each for each in BASELINES if each.startswith("CMAC")):
+            ours, theirs = final.sel(learner=name), final.sel(learner=other)
+            weights, errors = (
+                (ours[each].mean(skipna=False) / theirs[each].mean(skipna=False)).item()
+                for each in ("weights", "mae")
+            )
+            verdict = "undecided" if np.isnan(errors) else _verdict(weights < 1 and errors <= 1)
+            rows.append([name, other, weights, errors, verdict])
+    return _section(
+        "Claim 3: LS-SVM is as accurate as CMAC with fewer weights",
+        "The online LS-SVM's weights and final error, as multiples of CMAC's.",
+        ["method", "against", "weights", "error", "verdict"],
+        rows,
+    )
+
+
+def steadiness(mae: xr.DataArray) -> str:
+    rows = []
+    for fate in mae["ridge"].values:
+        each = mae.sel(ridge=fate)
+        broken = (~(each <= _BROKEN)).any("step").sum("seed").values
+        final = lj.stats.median(each.isel(step=-1), failed="worst")["estimate"].values
+        verdict = "no difference" if broken[0] == broken[1] else _verdict(broken[0] < broken[1])
+        cells = [f"{n} of {mae.sizes['seed']}" for n in broken]
+        rows.append([fate, cells[0], float(final[0]), cells[1], float(final[1]), verdict])
+    return _section(
+        "Claim 4: QR is more stable than recursive least squares (RLS)",
+        f"The paper does not test this. Here both take the same {mae['step'].values[-1]:,} Bellman "
+        f"equations of the 2-D Hop-world in float32, on 6×6 Gaussians of lengthscale 0.5, with "
+        f"forgetting {stability.FORGETTING} and ridge {stability.RIDGE:g}. A run breaks if its "
+        f"error is ever above {_BROKEN:g}, or not a number. Final errors are medians.\n\n"
+        "![Error against steps](stability.png)",
+        ["ridge", "Givens breaks", "its final error", "RLS breaks", "its final error", "verdict"],
+        rows,
+    )
+
+
+def _setting(design: Design, results: pd.DataFrame) -> str:
+    outcomes = ", ".join(f"{n:,} {name}" for name, n in results["status"].value_counts().items())
+    ridges = ", ".join(f"{ridge:g}" for ridge in method.BASELINE_RIDGES)
+    caution = "" if design == method.FULL else " **This is the quick form: verdicts mean little.**"
+    return (
+        "# Puddle world: online sparse LS-SVM against CMAC and RBFs\n\n"
+        f"Each of {design.seeds} seeds draws {design.episodes} episodes of the optimal policy, "
+        f"with γ = {method.GAMMA}. LS-SVM has the paper's settings: ridge {method.RIDGE:g}, "
+        f"lengthscale {method.LENGTHSCALE}, and only next states admitted. A dictionary chosen "
+        "first has seen all the states in advance. Each baseline gets the best of the ridges "
+        f"{ridges}, chosen with hindsight, which favours it. Fits: {outcomes}.{caution}\n\n"
+        "![Error against transitions, with 95% intervals](errors.png)"
+    )
+
+
+def _errors(best: xr.Dataset) -> str:
+    rows = []
+    for name in [*KERNEL_METHODS, *BASELINES]:
+        each = best.sel(learner=name)
+        weights = f"{each['weights'].isel(transitions=-1).mean().item():,.0f}"
+        errors = each["mae"].mean("seed", skipna=False).values.tolist()
+        rows.append([name, weights, each["ridge"].max().item(), *errors])
+    return _section(
+        "Mean absolute error",
+        "Over all cells, by the number of transitions seen, as a mean over the seeds.",
+        ["method", "weights", "ridge", *(f"{n:,}" for n in best["transitions"].values)],
+        rows,
+    )
+
+
+def _compare(ours: xr.DataArray, theirs: xr.DataArray) -> tuple[np.ndarray, np.ndarray]:
+    """Where our error is surely the lower, and where surely the higher. A failed fit loses."""
+    gap = lj.stats.mean(ours.drop_vars("learner") - theirs.drop_vars("learner"))
+    we_fail, they_fail = (each.isnull().any("seed").values for each in (ours, theirs))
+    return (gap["high"].values < 0) | (they_fail & ~we_fail), (gap["low"].values > 0) | we_fail
+
+
+def _listed(counts: np.ndarray, chosen: np.ndarray) -> str:
+    return "all" if chosen.all() else "; ".join(f"{n:,}" for n in counts[chosen]) or "none"
+
+
+def _verdict(holds: bool) -> str:
+    return "holds" if holds else "fails"
+
+
+def _section(title: str, text: str, header: list[str], rows: list[list[object]]) -> str:
+    return f"## {title}\n\n{text}\n\n{markdown_table(header, rows)}"
