@@ -183,7 +183,7 @@ def _fit_one(
 
 def _iterate(equations: Equations, gamma: Array, most: int, status: Int[Array, ""]) -> _Search:
     def advance(search: _Search) -> _Search:
-        choices, sums = equations.improve(search.weights)
+        choices, sums = equations.improve(search.weights, search.choices)
         changes = (choices != search.choices).any(1).sum(dtype=jnp.int32)
         settled = (changes == 0) & (search.iterations > 0)
         weights, status = equations.solve(sums, gamma)

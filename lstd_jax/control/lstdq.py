@@ -36,11 +36,13 @@ class Basis(eqx.Module):
 
     Attributes:
         features: The feature map.
+        energy: Σ w φ² for each feature.
         ridge: The ridge.
         inverse: For each action, an upper-triangular T that brings Tᵀ(Σ w φφᵀ + ridge·I)T near I.
     """
 
     features: Any
+    energy: Float[Array, " m"]
     ridge: Float[Array, ""]
     inverse: Float[Array, "actions m m"]
 
@@ -77,9 +79,10 @@ class DenseBasis(Basis):
 
         identity = jnp.eye(features.capacity, dtype=groups.blocks.state.dtype)
         factors = groups.fold(absorb, jnp.zeros_like(identity, shape=_square(features, groups)))
-        ridge = _ridge(ridge, features, (factors**2).sum((0, 1)))
+        energy = (factors**2).sum((0, 1))
+        ridge = _ridge(ridge, features, energy)
         whitening = jax.vmap(lambda r: Whitening.of(jnp.vstack([r, jnp.sqrt(ridge) * identity])))
-        return cls(features, ridge, whitening(factors).inverse)
+        return cls(features, energy, ridge, whitening(factors).inverse)
 
     def encode(self, states: Array) -> Array:
         return _columns(self.features, states)
@@ -114,7 +117,7 @@ class SparseBasis(Basis):
         visits = groups.fold(visit, jnp.zeros(_square(features, groups)[:2], dtype))
         ridge = _ridge(ridge, features, visits.sum(0))
         scale = jnp.where(visits + ridge == 0, 1, jax.lax.rsqrt(visits + ridge))
-        return cls(features, ridge, jax.vmap(jnp.diag)(scale))
+        return cls(features, visits.sum(0), ridge, jax.vmap(jnp.diag)(scale))
 
     def encode(self, states: Array) -> Array:
         return jax.vmap(self.features.active, out_axes=1)(states)
@@ -181,13 +184,15 @@ class Equations(eqx.Module):
         own, vector, kept = groups.fold(absorb, (own, jnp.zeros_like(own[:, :, :1]), kept))
         return cls(groups, basis, own[:, 0], vector[:, 0, 0], kept)
 
-    def improve(self, weights: Weights) -> tuple[Choices, Sums]:
+    def improve(self, weights: Weights, previous: Choices) -> tuple[Choices, Sums]:
         """The best actions at each next state, and Σ w π(b|s′) φ′φᵀT for the π that takes them.
 
-        Actions within rounding of the best share it equally, or rounding could keep swapping them.
+        Actions that tie share the row equally. A `previous` choice stays unless another beats it
+        by more than rounding, which would otherwise keep swapping them.
         """
         eps = jnp.finfo(weights.dtype).eps
-        least_gap = 8 * eps * jnp.abs(self.groups.blocks.reward).max()
+        typical = jnp.sqrt(self.basis.energy / self.groups.blocks.weight.sum())
+        cancellation = 2 * eps * (jnp.abs(weights) * typical).sum(1).max()
 
         def absorb(found: tuple[Choices, Sums], index: Array, block: Block) -> tuple[Choices, Sums]:
             choices, sums = found
@@ -195,9 +200,11 @@ class Equations(eqx.Module):
                 tests, successors = self.basis.tests(block), self.basis.encode(block.next_state)
             else:
                 tests, successors = (each[index] for each in self.kept)
-            values = self.basis.values(weights, successors)
+            values, before = self.basis.values(weights, successors), previous[index]
             top = values.max(0)
-            best = block.bootstraps & (values >= top - eps ** (2 / 3) * jnp.abs(top) - least_gap)
+            shortfall, rounding = top - values, cancellation + eps ** (2 / 3) * jnp.abs(top)
+            stays = before.any(0) & ~(before & (shortfall > rounding)).any(0)
+            best = jnp.where(stays, before, block.bootstraps & (shortfall <= rounding / 8))
             shares = best * block.weight / jnp.maximum(best.sum(0, dtype=weights.dtype), 1)
             sums = self.basis.add(sums, block.action, tests, shares, successors)
             return choices.at[index].set(best), sums

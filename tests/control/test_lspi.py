@@ -174,7 +174,7 @@ def test_dependent_features_survive_float32_but_need_a_ridge():
     points = np.random.default_rng(1).random((200, 2))
     expected = features(points) @ plain_lspi(features, drift(), 0.8, 1e-5)[0].T
     single = drift(np.float32)
-    found = fit(features, single, ridge=1e-5)
+    found = fit(features, single, ridge=1e-5).check()
     assert found.q.weights.dtype == jnp.float32
     np.testing.assert_allclose(found.q(points), expected, atol=1e-2 * np.abs(expected).max())
     assert fit(features, single, ridge=0).status == Status.SINGULAR
