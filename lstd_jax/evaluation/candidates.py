@@ -56,14 +56,15 @@ def bounds_of(states: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def families(states: np.ndarray, random: np.random.Generator) -> list[Family]:
-    """ELMs and RBFs of several scales, and a table if there are few enough distinct states."""
+    """ELMs and RBFs of several scales, and a table if a few states recur."""
     low, high, varies = bounds_of(states)
     sample = states[random.permutation(len(states))[:_SAMPLE]]
     distinct = _distinct(sample)
     if len(distinct) <= _LARGE:
         distinct = _distinct(np.concatenate([distinct, states]))
     rich = varies.sum() > 3 and len(states) >= 100 * _LARGE
-    capacity = _LARGE if rich or _SMALL < len(distinct) <= _LARGE else _SMALL
+    tabular = len(distinct) <= min(_LARGE, len(states) / 2)
+    capacity = _LARGE if rich or (tabular and len(distinct) > _SMALL) else _SMALL
     sizes = tuple(size for size in (8, 16, 32, 64, _SMALL, _LARGE) if size <= capacity)
 
     units = ELM.sample(jax.random.key(random.integers(2**31)), (low, high), capacity)
@@ -89,7 +90,7 @@ def families(states: np.ndarray, random: np.random.Generator) -> list[Family]:
     sizes = tuple(sorted({min(size, len(distinct)) for size in sizes}))
     diagonal = (high - low) * np.sqrt(max(varies.sum(), 1))
     found += [Family("RBF", width, RBF(centers, width * diagonal), sizes) for width in RBF_WIDTHS]
-    if len(distinct) <= capacity:
+    if tabular:
         gaps = [np.diff(np.unique(column)).min(initial=np.inf) for column in distinct.T]
         # At an eighth of the least gap, a bump is below 1e-13 at every other state.
         table = RBF(centers, np.where(varies, np.minimum(gaps, high - low) / 8, high - low))

@@ -110,8 +110,7 @@ def decode(node: Any, array: Callable[[int], np.ndarray], code: Sequence[Code]) 
         case {"array": int(index), "key": str(implementation)}:
             return jax.random.wrap_key_data(jnp.asarray(array(index)), impl=implementation)
         case {"array": int(index), "weak": True}:
-            values = array(index)
-            return jax.lax.full_like(values.dtype.type().item(), values, shape=values.shape)
+            return _weakly_typed(array(index))
         case {"array": int(index), "device": bool(device)}:
             return jnp.asarray(array(index)) if device else array(index)[()]
         case {"tuple": list(parts)}:
@@ -132,3 +131,9 @@ def decode(node: Any, array: Callable[[int], np.ndarray], code: Sequence[Code]) 
                 object.__setattr__(obj, field, value)
             return obj
     raise ValueError(f"it holds {node!r:.60}, which only a newer lstd_jax could know")
+
+
+def _weakly_typed(values: np.ndarray) -> jax.Array:
+    """An array that yields to others' dtypes, as one made from Python numbers does."""
+    blank = jnp.full(values.shape, values.dtype.type().item())
+    return blank.at[...].set(values) if blank.dtype == values.dtype else jnp.asarray(values)

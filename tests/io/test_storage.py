@@ -1,0 +1,232 @@
+import inspect
+import json
+import subprocess
+import sys
+import zipfile
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import lstd_jax as lj
+from lstd_jax.io.catalogue import CLASSES
+from tests.io.test_logs_as_saved import Trap
+from tests.stored import make
+from tests.stored.make import BUMPS, LEARNERS, POINTS
+
+STORED = make.HERE / "version1"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.npz"
+
+
+@pytest.fixture
+def value():
+    return lj.ValueFunction(BUMPS, [1.0, 2.0, 3.0])
+
+
+def assert_identical(loaded, obj):
+    assert jax.tree.structure(loaded) == jax.tree.structure(obj)
+    for ours, theirs in zip(jax.tree.leaves(loaded), jax.tree.leaves(obj), strict=True):
+        assert type(ours) is type(theirs)
+        assert jax.typeof(ours) == jax.typeof(theirs)
+        assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as file:
+        members = {member: file.read(member) for member in file.namelist()}
+    with zipfile.ZipFile(path, "w") as file:
+        for member, content in members.items():
+            file.writestr(member, change(content) if member == name else content)
+
+
+def test_names_and_fields_are_pinned():
+    """If this fails after a rename, keep loading the old name: users' files still have it."""
+    pinned = json.loads((STORED / "classes.json").read_text())
+    assert {name: set(fields) for name, fields in make.layout().items()} == {
+        name: set(fields) for name, fields in pinned.items()
+    }
+
+
+def test_every_public_class_is_in_the_catalogue():
+    modules = [lj, lj.features, lj.kernels, lj.policies, lj.envs]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    classes = {each for each in public if inspect.isclass(each) and issubclass(each, eqx.Module)}
+    concrete = {each for each in classes if not inspect.isabstract(each)}
+    assert concrete - set(CLASSES.values()) == set()
+    learners = {each for each in concrete if issubclass(each, lj.Learner)}
+    assert learners == set(map(type, LEARNERS.values()))
+    maps = {each for each in concrete if issubclass(each, lj.features.FeatureMap)}
+    tried = {type(value.features) for value, _ in lj.load(STORED / "values.npz")}
+    assert maps - tried == {lj.features.Constant, lj.features.Custom}
+
+
+def test_version_1_values_and_policies_still_work():
+    for value, expected in lj.load(STORED / "values.npz"):
+        np.testing.assert_allclose(value(POINTS), expected, rtol=1e-9, atol=1e-12)
+    for policy, expected in lj.load(STORED / "policies.npz"):
+        np.testing.assert_allclose(policy.probabilities(POINTS[2]), expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_learners_carry_on(name, path):
+    stored, expected = lj.load(STORED / f"{name}.npz")
+    np.testing.assert_allclose(make.carry_on(**stored), expected, rtol=1e-7, equal_nan=False)
+
+    run, result = make.paused(LEARNERS[name])
+    lj.save(path, run)
+    assert_identical(lj.load(path), run)
+    np.testing.assert_array_equal(make.carry_on(**lj.load(path)), result)
+
+
+def test_another_process_carries_on_bit_for_bit(path):
+    runs, results = zip(
+        *(make.paused(LEARNERS[name]) for name in ["lstd", "lssvm", "td"]), strict=True
+    )
+    lj.save(path, runs)
+    script = (
+        "import sys, jax; jax.config.update('jax_enable_x64', True)\n"
+        "import lstd_jax as lj; from tests.stored.make import carry_on\n"
+        "lj.save(sys.argv[1], tuple(carry_on(**run) for run in lj.load(sys.argv[1])))"
+    )
+    subprocess.run([sys.executable, "-c", script, path], check=True, cwd=make.HERE.parents[1])
+    assert_identical(lj.load(path), results)
+
+
+def test_round_trips(path):
+    tasks = [lj.envs.PuddleGrid(), lj.envs.CartPole(), lj.envs.BoyanChain().features()]
+    plain = {"step": 3, "more": [None, 0.1], "weak": jnp.full(2, 1.0), "single": np.float32(2)}
+    obj = make.value_functions(), make.policies(), tasks, plain
+    lj.save(path, obj)
+    assert_identical(lj.load(path), obj)
+
+
+def test_random_keys_round_trip(path):
+    lj.save(path, key := jax.random.key(7))
+    assert lj.load(path) == key
+
+
+def wave(x):
+    return jnp.sin(x * jnp.arange(3))
+
+
+class Layer(eqx.Module):
+    gain: jax.Array
+
+    def __call__(self, x):
+        return self.gain * x
+
+
+class Doubling(lj.features.FeatureMap):
+    gain: jax.Array
+    dim = capacity = 1
+
+    def encode(self, observation):
+        return self.gain * observation
+
+
+def test_like_supplies_a_function(path):
+    value = lj.ValueFunction(lj.features.Custom(wave, dim=1), [1.0, 2.0, 3.0])
+    lj.save(path, value)
+    for like in [wave, value, lj.TD(wave, gamma=0.5, step_size=0.1, optimizer=optax.lion)]:
+        assert_identical(lj.load(path, like=like), value)
+    with pytest.raises(ValueError, match=r"your own 'function'.*like="):
+        lj.load(path)
+    with pytest.raises(ValueError, match="gives 1 features, but the saved one gave 3"):
+        lj.load(path, like=jnp.cos)
+
+
+def test_like_gives_code_and_the_file_gives_numbers(path):
+    def built(gain):
+        policy = lj.policies.EpsilonGreedy(Layer(gain), 0.1)
+        kernel = lj.kernels.Custom(jnp.dot)
+        learner = lj.TD(Doubling(gain), gamma=0.5, step_size=0.1, optimizer=optax.lion)
+        return policy, kernel, learner
+
+    lj.save(path, obj := built(jnp.ones(1)))
+    blank = jnp.zeros(1)
+    assert_identical(lj.load(path, like=built(blank)), obj)
+    with pytest.raises(ValueError, match=r"\(2 in all\).*has 1"):
+        lj.load(path, like=built(blank)[::2])
+
+
+def test_float64_is_never_narrowed_in_silence(value, path):
+    lj.save(path, value)
+    expected = value(POINTS)
+    with jax.enable_x64(False):
+        with pytest.warns(UserWarning, match="jax_enable_x64"):
+            np.testing.assert_allclose(lj.load(path)(POINTS), expected, rtol=1e-5)
+        with pytest.raises(ValueError, match="cannot carry on"):
+            lj.load(STORED / "lstd.npz")
+
+
+def test_a_failed_save_leaves_the_old_file(value, path, monkeypatch):
+    lj.save(path, value)
+    before = path.read_bytes()
+
+    def full(*args, **options):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np.lib.format, "write_array", full)
+    with pytest.raises(OSError, match="No space"):
+        lj.save(path, BUMPS)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_what_cannot_be_stored_is_refused(value, path):
+    for obj, message in [(wave, "nothing to store"), ({1}, "a set cannot be stored")]:
+        with pytest.raises(ValueError, match=message):
+            lj.save(path, obj)
+    with pytest.raises(ValueError, match="under jit"):
+        jax.jit(lambda value: lj.save(path, value))(value)
+
+
+def test_damage_anywhere_is_an_error_or_harmless(value, path):
+    lj.save(path, value)
+    whole, errors = path.read_bytes(), 0
+    for at in range(0, len(whole), 13):
+        path.write_bytes(whole[:at])
+        with pytest.raises(ValueError, match="damaged"):
+            lj.load(path)
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        try:
+            loaded = lj.load(path)
+        except ValueError:
+            errors += 1
+        else:
+            assert_identical(loaded, value)
+    assert errors > len(whole) / 13 / 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "version 2, which is newer .* upgrade"),
+        ('"rbf features"', '"os.system"', "only a newer lstd_jax"),
+        ('"centers"', '"__class__"', "does not have the fields"),
+        ('"shape": [3]', '"shape": [4]', "not as the manifest describes"),
+        ('"shape": [3]', '"shape": [300000000000]', "too large"),
+    ],
+)
+def test_an_altered_manifest_is_refused(old, new, message, value, path):
+    lj.save(path, value)
+    rewrite(path, "manifest.json", lambda content: content.decode().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        lj.load(path)
+
+
+def test_pickles_are_never_loaded(path, tmp_path):
+    np.save(tmp_path / "trap.npy", np.array([Trap(tmp_path / "ran")]))
+    lj.save(path, np.ones(1))
+    rewrite(path, "0.npy", lambda _: (tmp_path / "trap.npy").read_bytes())
+    rewrite(path, "manifest.json", lambda content: content.replace(b"float64", b"object"))
+    with pytest.raises(ValueError, match="pickled"):
+        lj.load(path)
+    assert not (tmp_path / "ran").exists()
