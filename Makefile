@@ -1,27 +1,49 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The extras that the tests run with.
+EXTRAS ?= dev
 
-.PHONY: reproduce test lint
+.PHONY: reproduce test lint docs examples notebooks bench bench-peers api
 
-reproduce: $(VENV)/.run
+reproduce: $(VENV)/.with-nothing
 	$(BIN)/lstd-jax reproduce hopworld
 
-test: $(VENV)/.dev
+test: $(VENV)/.with-$(EXTRAS)
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-lint: $(VENV)/.dev
+lint: $(VENV)/.with-$(EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.with-docs
+	$(BIN)/mkdocs build --strict
+
+examples: $(VENV)/.with-$(EXTRAS)
+	$(BIN)/pytest -q -n 2 tests/manual/test_examples.py
+
+notebooks: $(VENV)/.with-$(EXTRAS) $(VENV)/.with-docs
+	$(BIN)/pytest -q -n 2 --durations 4 tests/manual/test_notebooks.py
+
+bench: $(VENV)/.with-$(EXTRAS)
+	$(BIN)/python experiments/benchmarks/run.py
+
+# MushroomRL has a venv of its own. Once it is there, `make bench` measures it too.
+bench-peers:
+	$(PYTHON) -m venv .venv-mushroom
+	.venv-mushroom/bin/python -m pip install --quiet "mushroom-rl==1.10.*"
+
+api: $(VENV)/.with-nothing
+	$(BIN)/python tests/public_api.py
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.run: pyproject.toml | $(BIN)/python
+$(VENV)/.with-nothing: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
