@@ -6,6 +6,7 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.arguments import NON_NEGATIVE, count
@@ -28,12 +29,14 @@ class Dictionary(eqx.Module):
 
     Attributes:
         centers: The first `size` are in use.
+        lower: L, and the identity beyond `size`.
         inverse: L⁻ᵀ, which takes rows k(x) to rows ψ(x), and 0 beyond `size`.
         size: How many centres there are.
         fault: `DICTIONARY_FULL` if a novel state found no room, or what else went wrong.
     """
 
     centers: Float[Array, "capacity dim"]
+    lower: Float[Array, "capacity capacity"]
     inverse: Float[Array, "capacity capacity"]
     size: Int[Array, ""]
     fault: Int[Array, ""]
@@ -42,8 +45,8 @@ class Dictionary(eqx.Module):
     def empty(cls, states: Float[Array, "rows dim"], capacity: int) -> Self:
         """No centres yet, with room for `capacity` of this dimension and dtype."""
         centers = jnp.zeros((capacity, states.shape[1]), states.dtype)
-        inverse = jnp.zeros((capacity, capacity), states.dtype)
-        return cls(centers, inverse, jnp.int32(0), jnp.int32(Status.OK))
+        lower = jnp.eye(capacity, dtype=states.dtype)
+        return cls(centers, lower, jnp.zeros_like(lower), jnp.int32(0), jnp.int32(Status.OK))
 
     @property
     def in_use(self) -> Bool[Array, " capacity"]:
@@ -76,7 +79,9 @@ class Dictionary(eqx.Module):
         gram = kernel(centers[:, None], centers)
         inverse = _as_function_of(gram, jax.lax.stop_gradient(chosen.inverse))
         fault = gravest(chosen.fault, flag(Status.INVALID, ~valid))
-        return Dictionary(centers, inverse, chosen.size, fault), origin
+        return Dictionary(
+            centers, jax.lax.stop_gradient(chosen.lower), inverse, chosen.size, fault
+        ), origin
 
 
 def candidates(
@@ -103,31 +108,45 @@ def checked_capacity(capacity: int) -> int:
     return capacity
 
 
+def _rounding(own: Array) -> Array:
+    """How much is added to k(x, x) in LLᵀ, to cover the rounding in the kernel's other entries.
+
+    Centres come in the worst order, each just past the last, so their kernel matrix can be singular
+    to working precision while every δ is well above it. ψ would then be nonsense.
+    """
+    return 16 * jnp.finfo(own.dtype).eps * own
+
+
+def _threshold(novelty: Array, own: Array) -> Array:
+    """`novelty`, unless rounding alone could pass it."""
+    return jnp.maximum(novelty, 64 * _rounding(own))
+
+
 def _offer(
     dictionary: Dictionary, kernel: Kernel, x: Array, offered: Array, novelty: Array
 ) -> tuple[Dictionary, Int[Array, ""]]:
     """The dictionary after testing one point, and the place it took: `capacity` if none."""
     capacity, own = len(dictionary.centers), kernel(x, x)
-    coordinates = dictionary.coordinates(kernel, x)
+    # Solved for, since errors in L⁻ᵀ would feed on themselves if L⁻ᵀ were built from L⁻ᵀ.
+    coordinates = solve_triangular(dictionary.lower, dictionary.similarities(kernel, x), lower=True)
     residual = own - (coordinates**2).sum()
-    combination = _product(dictionary.inverse, coordinates)
-
-    # A residual within its own rounding says nothing, however small `novelty` is.
-    rounding = 4 * jnp.finfo(x.dtype).eps * own * (1 + (combination**2).sum())
     repeated = (dictionary.in_use & (dictionary.centers == x).all(-1)).any()
-    novel = offered & ~repeated & (residual > jnp.maximum(novelty, rounding))
+    novel = offered & ~repeated & (residual > _threshold(novelty, own))
     place = jnp.where(novel, dictionary.size, capacity)
 
     # L gains the row [ψ, √δ], and so L⁻ᵀ gains the column [−L⁻ᵀψ, 1]/√δ.
-    column = jnp.where(jnp.arange(capacity) == place, 1, -combination) / jnp.sqrt(residual)
+    pivot, new = jnp.sqrt(residual + _rounding(own)), jnp.arange(capacity) == place
+    combination = solve_triangular(dictionary.lower, coordinates, lower=True, trans="T")
+    row, column = jnp.where(new, pivot, coordinates), jnp.where(new, 1, -combination) / pivot
     fault = gravest(
         dictionary.fault,
         flag(Status.DICTIONARY_FULL, novel & (place == capacity)),
         flag(Status.NONFINITE, offered & ~jnp.isfinite(residual)),
     )
     centers = dictionary.centers.at[place].set(x, mode="drop")
+    lower = dictionary.lower.at[place].set(row, mode="drop")
     inverse = dictionary.inverse.at[:, place].set(column, mode="drop")
-    return Dictionary(centers, inverse, dictionary.size + (place < capacity), fault), place
+    return Dictionary(centers, lower, inverse, dictionary.size + (place < capacity), fault), place
 
 
 def _choose(
@@ -137,7 +156,10 @@ def _choose(
 
     def screen(dictionary: Dictionary, origin: Array, index: Array, pending: Array) -> tuple:
         x = points[index]
-        familiar = kernel(x, x) - (dictionary.coordinates(kernel, x) ** 2).sum(-1) <= novelty
+        own = kernel(x, x)
+        familiar = own - (dictionary.coordinates(kernel, x) ** 2).sum(-1) <= _threshold(
+            novelty, own
+        )
 
         def offer_first(progress: tuple) -> tuple:
             dictionary, origin, pending = progress

@@ -36,7 +36,8 @@ class Nystrom(FeatureMap):
             kernel: A kernel, or a plain function of two observations.
             states: Observations, one to a row. Or transitions, of which each weighted row offers
                 its state and then its next state, as in `LSSVM`.
-            novelty: A state x is kept if k(x, x) − |ψ(x)|² exceeds this, and its own rounding.
+            novelty: A state x is kept if k(x, x) − |ψ(x)|² exceeds this. Less than 1,024
+                roundings of k(x, x), 1e-4 in float32, counts as that much.
             capacity: Room for centres. If a novel state finds none, whatever is learned on these
                 features has the status `DICTIONARY_FULL`.
         """
