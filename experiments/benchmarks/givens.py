@@ -1,9 +1,9 @@
-"""Rows a second into a QR factor of order 122, beside SciPy's `qr_insert` and a loop in C.
+"""The time to add a row to a QR factor of order 122, beside SciPy's `qr_insert` and a loop in C.
 
     python experiments/benchmarks/givens.py
 
-It needs a C compiler, `cc`. Our side runs on JAX's default device. The second table is for
-accelerators: it sets the row update that learners use against the plain scan, over a batch.
+It needs a C compiler, `cc`. Our side runs on JAX's default device. The last row sets the
+update that learners use against the plain scan, over 10 learners on a CPU and 1,000 elsewhere.
 """
 
 import ctypes
@@ -14,10 +14,9 @@ from pathlib import Path
 import jax
 import numpy as np
 from scipy.linalg import qr_insert
-from timing import seconds, side_by_side
+from timing import Compiled, report, side_by_side
 
 import lstd_jax as lj
-from lstd_jax.io.report import markdown_table
 from lstd_jax.linalg.rotations import row_update
 
 jax.config.update("jax_enable_x64", True)
@@ -53,7 +52,7 @@ def compile_c():
 
 
 def scanned(update):
-    return jax.jit(lambda f, rows: jax.lax.scan(lambda f, row: (update(f, row), None), f, rows)[0])
+    return lambda f, rows: jax.lax.scan(lambda f, row: (update(f, row), None), f, rows)[0]
 
 
 def assert_same(factor, expected):
@@ -64,50 +63,47 @@ def assert_same(factor, expected):
 def one_learner():
     env = lj.envs.PuddleGrid()
     data = lj.rollout(jax.random.key(0), env, env.optimal_policy(GAMMA), steps=MANY)
-    learner = lj.LSSVM(lj.kernels.Gaussian(0.1), gamma=GAMMA, capacity=CAPACITY)
-    with_c, scan = compile_c(), scanned(lj.linalg.givens_update)
-    few, many = jax.device_put((ROWS[:FEW], ROWS))
-    contenders = {
-        "scipy.linalg.qr_insert in a loop": (FEW, lambda: with_scipy(START, ROWS[:FEW])),
-        "the rotations in C": (MANY, lambda: with_c(START, ROWS)),
-        "givens_update in a scan": (FEW, lambda: scan(START, few)),
-        "block_update": (MANY, lambda: lj.linalg.block_update(START, many)),
-        f"LSSVM.fit, puddle, capacity {CAPACITY}": (MANY, lambda: learner.fit(data)),
+    learner = lj.LSSVM(lj.kernels.Gaussian(0.1), gamma=GAMMA, capacity=CAPACITY, admit_starts=False)
+    with_c = compile_c()
+    scan = Compiled(scanned(lj.linalg.givens_update), START, ROWS[:FEW])
+    block = Compiled(lj.linalg.block_update, START, ROWS)
+    fit = Compiled(lj.LSSVM.fit, learner, data)
+
+    for factor in (with_scipy(START, ROWS[:FEW]), scan()):
+        assert_same(factor, with_c(START, ROWS[:FEW]))
+    assert_same(block(), with_c(START, ROWS))
+    assert lj.Status(fit().status).usable
+
+    peers = {"scipy": lambda: with_scipy(START, ROWS[:FEW]), "c": lambda: with_c(START, ROWS)}
+    best = side_by_side(peers | {"scan": scan, "block": block, "fit": fit})
+    a_row = {
+        name: each / (FEW if name in ("scipy", "scan") else MANY) for name, each in best.items()
     }
-    work = {name: call for name, (_, call) in contenders.items()}
-    first = {name: seconds(call) for name, call in work.items()}
-    best = side_by_side(work)
-
-    scipy, c, givens, block, value = (call() for call in work.values())
-    assert_same(scipy, with_c(START, ROWS[:FEW]))
-    assert_same(givens, with_c(START, ROWS[:FEW]))
-    assert_same(block, c)
-    assert lj.Status(value.status).usable
-
-    rates = {name: rows / best[name] for name, (rows, _) in contenders.items()}
-    peers = list(rates.values())[:2]
-    rows = [
-        (name, f"{rate:,.0f}", *(rate / peer for peer in peers), f"{first[name] - best[name]:.1f}")
-        for name, rate in rates.items()
-    ]
-    print(markdown_table(["Way", "Rows/s", "× qr_insert", "× C", "Compiling, s"], rows))
-    print(f"\nLSSVM's dictionary reached {value.features.size} centres.\n")
+    against = {"scipy": "a loop of `qr_insert`", "c": "the rotations in C"}
+    for work, ours, program, peer, target in [
+        (f"`givens_update` in a scan, m = {M}, a row", "scan", scan, "scipy", 3),
+        (f"`block_update`, m = {M}, a row", "block", block, "c", 1.2),
+        (f"`LSSVM.fit`, {MANY:,} rows, capacity {CAPACITY}, a row", "fit", fit, "scipy", 8),
+    ]:
+        report(work, against[peer], a_row[ours], a_row[peer], target=target, program=program)
 
 
-def many_learners(learners, steps=10):
-    starts = jax.device_put(np.broadcast_to(START, (learners, M, M + 1)))
-    rows = jax.device_put(ROWS[: learners * steps].reshape(learners, steps, M + 1))
-    plain, ours = (scanned(jax.vmap(each)) for each in (lj.linalg.givens_update, row_update))
-    rows = rows.swapaxes(0, 1)
-    assert_same(ours(starts, rows), plain(starts, rows))
-    best = side_by_side({"plain": lambda: plain(starts, rows), "ours": lambda: ours(starts, rows)})
-    rates = [learners * steps / each for each in best.values()]
-    return learners, f"{rates[0]:,.0f}", f"{rates[1]:,.0f}", rates[1] / rates[0]
+def many_learners(learners, target, steps=10):
+    starts = np.broadcast_to(START, (learners, M, M + 1))
+    rows = ROWS[: learners * steps].reshape(steps, learners, M + 1)
+    plain, ours = (
+        Compiled(scanned(jax.vmap(each)), starts, rows)
+        for each in (lj.linalg.givens_update, row_update)
+    )
+    assert_same(ours(), plain())
+    times = (each / learners / steps for each in side_by_side({1: ours, 2: plain}).values())
+    work = f"the learners' row update, {learners:,} at once, a row"
+    report(work, "`vmap` of `givens_update`", *times, target=target, program=ours)
 
 
 if __name__ == "__main__":
-    print(f"float64, on {jax.devices()[0].device_kind}\n")
     one_learner()
-    batches = [10, 100] if jax.default_backend() == "cpu" else [10, 100, 1000]
-    header = ["Learners", "Scanned rows/s", "Learners' rows/s", "Ratio"]
-    print(markdown_table(header, map(many_learners, batches)))
+    if jax.default_backend() == "cpu":
+        many_learners(10, target=None)
+    else:
+        many_learners(1000, target=5)
