@@ -1,4 +1,4 @@
-"""MkDocs hooks. Pages link as they do in a checkout, so the site takes in what lies beside docs/."""
+"""MkDocs hooks. Pages link as they do in a checkout, so the site takes in what they link to."""
 
 import os
 import re
