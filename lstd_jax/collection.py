@@ -101,7 +101,7 @@ def _check(env: Any, policy: Any, target: Any) -> None:
     for name, given in [("policy", policy), ("target", target)]:
         if getattr(given, "needs_state", False):
             raise ValueError(f"{name} needs the state, but Gymnasium shows only observations")
-        if getattr(given, "num_actions", ours) != ours:
+        if getattr(given, "num_actions", None) not in (None, ours):
             raise ValueError(f"{name} has {given.num_actions} actions, but their space is {space}")
 
 

@@ -100,7 +100,24 @@ def optimize(
         sweep,
         (zeros, zeros.astype(jnp.int32), jnp.asarray(True), jnp.int32(0)),
     )
-    return jnp.where(moving | jnp.isnan(values).any(), jnp.nan, values), actions
+    sound = ~moving & ~jnp.isnan(values).any() & _attains(model, actions, values, gamma)
+    return jnp.where(sound, values, jnp.nan), actions
+
+
+def _attains(model: Model, actions: Array, values: Array, gamma: ArrayLike) -> Array:
+    """Whether these greedy actions really earn `values`, which they do if (γP)ⁿ V goes to 0.
+
+    At γ = 1 a free loop can hold up a value that only a cut-off episode would earn: wait, and take
+    a reward just before the end, too late to pay for it.
+    """
+    chain = follow(model, jax.nn.one_hot(actions, model.reward.shape[-1], dtype=values.dtype))
+    negligible = jnp.sqrt(jnp.finfo(values.dtype).eps) * jnp.abs(values).max()
+    unearned, _ = jax.lax.while_loop(
+        lambda carry: (jnp.abs(carry[0]).max() > negligible) & (carry[1] < MAX_SWEEPS),
+        lambda carry: (expect(chain, carry[0]), carry[1] + 1),
+        (jnp.where(gamma == 1, values, 0), jnp.int32(0)),
+    )
+    return jnp.abs(unearned).max() <= negligible
 
 
 def distribution(

@@ -118,3 +118,8 @@ def test_discrete_observations_are_their_numbers(name, dim):
 def test_refusals(change, cause):
     with pytest.raises(ValueError, match=cause):
         lj.collect(KEY, **{"env": Echo(), "steps": 5} | change)
+
+
+def test_a_policy_need_not_say_how_many_actions_it_has():
+    greedy = lj.policies.EpsilonGreedy(lambda x: np.array([0.0, 1.0]), 0)
+    assert lj.collect(KEY, Echo(), greedy, steps=3).action.tolist() == [1, 1, 1]

@@ -72,10 +72,15 @@ class FiniteTask(Env):
     def step(
         self, key: PRNGKeyArray, state: Float[Array, " dim"], action: Int[Array, ""]
     ) -> tuple[Float[Array, " dim"], Float[Array, ""], Bool[Array, ""]]:
-        outcomes = self._listed(self.lattice.index(state), jnp.asarray(action, jnp.int32))
+        index = self.lattice.index(state)
+        outcomes = self._listed(index, jnp.asarray(action, jnp.int32))
         drawn = draw(key, outcomes.probability)
-        index = outcomes.successor[drawn]
-        return self.lattice.point(index), outcomes.reward[drawn], self._is_terminal(index)
+        reward = jnp.where(jnp.isnan(jnp.asarray(state)).any(), jnp.nan, outcomes.reward[drawn])
+        # A terminal state stays put and pays nothing, as in `model`. A fault still shows.
+        ended = self._is_terminal(index)
+        reward = jnp.where(ended & ~jnp.isnan(reward), 0, reward)
+        index = jnp.where(ended, index, outcomes.successor[drawn])
+        return self.lattice.point(index), reward, self._is_terminal(index)
 
     def all_states(self) -> Float[Array, "states dim"]:
         """Every state in the order of its index, terminal ones included."""
@@ -223,7 +228,10 @@ def solve(chain: finite.Chain, gamma: Numbers) -> Float[Array, " states"]:
 def optimize(model: finite.Model, gamma: Numbers) -> tuple[Array, Array]:
     """`finite.optimize`, with its argument and its result checked."""
     values, actions = _optimize(model, checked_gamma(gamma))
-    cause = f"value iteration had not settled after {finite.MAX_SWEEPS:,} sweeps; lower gamma"
+    cause = (
+        f"value iteration had not settled after {finite.MAX_SWEEPS:,} sweeps, or at gamma 1 it "
+        "settled on values that no policy earns; lower gamma"
+    )
     return unless_nan(values, cause), actions
 
 

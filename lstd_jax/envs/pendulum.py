@@ -39,7 +39,8 @@ class Pendulum(Env):
         self, key: PRNGKeyArray, state: Float[Array, " 2"], action: Int[Array, ""]
     ) -> tuple[Float[Array, " 2"], Float[Array, ""], Bool[Array, ""]]:
         state = floats("state", state)
-        force = (50 * (action - 1) + uniform(key, -10, 10)).astype(state.dtype)
+        push = jnp.asarray(action, state.dtype) - 1
+        force = (50 * push + uniform(key, -10, 10)).astype(state.dtype)
         state = runge_kutta(lambda state: _rate(state, force), state, 0.1)
         fallen = abs(state[0]) > math.pi / 2
         return state, jnp.where(fallen, -1, 0).astype(state.dtype), fallen

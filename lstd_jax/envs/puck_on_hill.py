@@ -107,7 +107,9 @@ class GridPolicy(Policy):
 
     def probabilities(self, observation: Float[Array, " 2"]) -> Float[Array, " 2"]:
         state = (floats("observation", observation) - 0.5) * np.array([2, 4])
-        return jax.nn.one_hot(self.q(state).argmax(), 2, dtype=state.dtype)
+        q = self.q(state)
+        best = jax.nn.one_hot(q.argmax(), 2, dtype=state.dtype)
+        return jnp.where(jnp.isnan(q).any(), jnp.nan, best)
 
 
 def _slide(state: Float[Array, " 2"], action: Int[Array, ""]) -> Float[Array, " 2"]:

@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from lstd_jax.arguments import numeric
 from lstd_jax.envs.base import Env
+from lstd_jax.envs.finite_task import FiniteTask
 from lstd_jax.envs.stepping import reset
 
 
@@ -35,4 +36,5 @@ def as_states(name: str, env: Env, states: Any) -> Any:
             )
         return jnp.asarray(many) if fractional else jnp.asarray(many, one.dtype)
 
-    return jax.tree.map(conform, state_like(env), states)
+    states = jax.tree.map(conform, state_like(env), states)
+    return env.lattice.look_up(env.all_states(), states) if isinstance(env, FiniteTask) else states

@@ -42,8 +42,6 @@ class WithStarts(Env):
         lengths = {len(leaf) for leaf in jax.tree.leaves(starts)}
         if len(lengths) > 1 or 0 in lengths:
             raise ValueError(f"starts must be one stack of at least one state, not {lengths}")
-        if isinstance(env, FiniteTask):
-            starts = env.lattice.look_up(env.all_states(), starts)
         self.starts = starts
 
     @classmethod
@@ -84,6 +82,15 @@ class WithStarts(Env):
     @property
     def bounds(self) -> Bounds:
         return self.env.bounds
+
+    # For `standard_policies`. Each of these two exists only if the task has it.
+    @property
+    def target_policy(self) -> Any:
+        return self.env.target_policy  # type: ignore[attr-defined]
+
+    @property
+    def behaviour_policy(self) -> Any:
+        return self.env.behaviour_policy  # type: ignore[attr-defined]
 
     def reset(self, key: PRNGKeyArray) -> Any:
         if isinstance(self.starts, Function):

@@ -79,3 +79,16 @@ def test_a_traced_row_that_does_not_sum_to_one_spoils_only_its_own_run():
 def test_refusals(change, cause):
     with pytest.raises(ValueError, match=cause):
         FiniteMDP(**{"transitions": ODDS, "rewards": PAY} | change)
+
+
+def test_undiscounted_optimal_values_are_ones_that_a_policy_earns():
+    def best(cost):
+        # State 0 may wait for nothing, or take 1 and go to state 1, which ends at a cost.
+        moves = np.eye(3)[[[0, 1], [2, 2], [2, 2]]]
+        env = FiniteMDP(moves, jnp.array([[0, 1], [-cost, -cost], [0, 0]]), terminal=[2])
+        return env.optimal_value(STATES, 1)
+
+    cheap, dear = jax.jit(jax.vmap(best))(np.array([0.0, 2.0]))
+    np.testing.assert_array_equal(cheap, [1, 0, 0])
+    # Value iteration settles on 1 for state 0, whose true value is 0.
+    assert np.isnan(dear).all()

@@ -150,3 +150,13 @@ def test_puddle_truth_in_float32(puddle, float32):
     values = np.asarray(exact.values)
     assert values.dtype == np.float32
     np.testing.assert_allclose((pay + 0.99 * values)[entered].max(1), values[:-1], atol=2e-5)
+
+
+def test_monte_carlo_gives_a_terminal_state_no_value_and_a_foreign_state_none_at_all():
+    def simulate(states):
+        key = jax.random.key(0)
+        return lj.truth.monte_carlo(key, BoyanChain(), None, states, gamma=1, episodes=2)[0]
+
+    np.testing.assert_array_equal(jax.jit(simulate)(np.array([0, 1, 99])), [0, -2, np.nan])
+    with pytest.raises(ValueError, match="not a state of this task"):
+        simulate([99])

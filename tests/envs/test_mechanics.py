@@ -126,3 +126,18 @@ def test_puck_optimal_value_at_the_edges():
     np.testing.assert_array_equal(value([[0.6, 0], [0.59, 2]]), [0, -1])
     with pytest.raises(ValueError, match="states need"):
         value([[0, 0], [0, 3]])
+
+
+def test_the_pendulum_takes_unsigned_actions():
+    step = jax.jit(lambda action: lj.envs.Pendulum().step(jax.random.key(0), [0.0, 0.0], action)[0])
+    np.testing.assert_array_equal(step(np.uint8(0)), step(0))
+
+
+def test_the_pucks_policy_for_a_traced_gamma_out_of_range_is_nan():
+    def odds(gamma):
+        policy = lj.envs.PuckOnHill().optimal_policy(gamma, resolution=5)
+        return policy.probabilities(np.array([0.5, 0.5]))
+
+    sound, unsound = jax.jit(jax.vmap(odds))(np.array([0.5, 2]))
+    assert sound.sum() == 1
+    assert np.isnan(unsound).all()

@@ -73,3 +73,11 @@ def test_uniform_on_a_finite_task_avoids_terminal_states():
 def test_refusals(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_the_standard_policies_are_the_tasks():
+    policy, target = lj.envs.standard_policies(WithStarts(lj.envs.Baird(), [1]), 0.99)
+    np.testing.assert_allclose(policy.probabilities([1.0]), [6 / 7, 1 / 7])
+    np.testing.assert_allclose(target.probabilities([1.0]), [0, 1])
+    policy, target = lj.envs.standard_policies(WithStarts.uniform(CartPole()), 0.99)
+    assert (policy, target) == (lj.policies.Uniform(2), None)
