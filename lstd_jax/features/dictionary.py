@@ -127,8 +127,9 @@ def _offer(
 ) -> tuple[Dictionary, Int[Array, ""]]:
     """The dictionary after testing one point, and the place it took: `capacity` if none."""
     capacity, own = len(dictionary.centers), kernel(x, x)
+    upper = dictionary.lower.T  # LAPACK reads by columns, so this spares a transposition.
     # Solved for, since errors in L⁻ᵀ would feed on themselves if L⁻ᵀ were built from L⁻ᵀ.
-    coordinates = solve_triangular(dictionary.lower, dictionary.similarities(kernel, x), lower=True)
+    coordinates = solve_triangular(upper, dictionary.similarities(kernel, x), trans="T")
     residual = own - (coordinates**2).sum()
     repeated = (dictionary.in_use & (dictionary.centers == x).all(-1)).any()
     novel = offered & ~repeated & (residual > _threshold(novelty, own))
@@ -136,7 +137,7 @@ def _offer(
 
     # L gains the row [ψ, √δ], and so L⁻ᵀ gains the column [−L⁻ᵀψ, 1]/√δ.
     pivot, new = jnp.sqrt(residual + _rounding(own)), jnp.arange(capacity) == place
-    combination = solve_triangular(dictionary.lower, coordinates, lower=True, trans="T")
+    combination = solve_triangular(upper, coordinates)
     row, column = jnp.where(new, pivot, coordinates), jnp.where(new, 1, -combination) / pivot
     fault = gravest(
         dictionary.fault,
