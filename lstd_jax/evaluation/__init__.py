@@ -149,6 +149,9 @@ def _doubts(log: Log, returns: episodes.Returns, piece: np.ndarray) -> list[str]
             "the candidates' own estimate, so the held-out error is a weak test."
         )
     low, high, _ = candidates.bounds_of(log.fields["state"][:: 1 + len(piece) // 10_000])
-    if not jax.config.jax_enable_x64 and (high - low < 1e-4 * np.abs(low)).any():
+    if (
+        jax.dtypes.canonicalize_dtype(float) == np.float32
+        and (high - low < 1e-4 * np.abs(low)).any()
+    ):
         doubts.append("The states vary too little for their size to suit float32. Use float64.")
     return doubts

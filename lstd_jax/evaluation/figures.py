@@ -39,7 +39,7 @@ def values(log: Log, value: np.ndarray) -> Figure:
     """The values of visited states, over the one or two dimensions that explain most of them."""
     some = _some(len(value))
     states, value = log.fields["state"][some], value[some]
-    varying = np.flatnonzero(bounds_of(states)[2])
+    varying = np.flatnonzero(bounds_of(states)[2]).tolist()
     telling = sorted(varying, key=lambda i: _unexplained(states[:, i], value))
     across, *up = sorted(telling[:2]) or [0]
     figure, ax = plots.figure(panel=(5.2, 4.0))

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import lstd_jax as lj
-from lstd_jax.evaluation import candidates, episodes, fitting, search
+from lstd_jax.evaluation import candidates, episodes, estimate, fitting, search
 from lstd_jax.io.logs import read_log
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -69,14 +69,16 @@ def test_few_states_get_a_table_and_the_textbook_interval(small_search):
     assert found.error == pytest.approx(0.1, rel=0.1)
 
 
-def test_warns_if_no_better_than_a_constant(small_search):
+def test_warns_if_no_better_than_a_constant(small_search, monkeypatch):
+    monkeypatch.setattr(estimate, "RESAMPLES", 10)
     log = wandering(np.random.default_rng(1).normal(size=2000))
     with pytest.warns(UserWarning, match="no better than a constant"):
         found = lj.evaluate(log, gamma=0.5, ends="truncated")
     assert "**Warning:** On held-out episodes" in found.summary
 
 
-def test_constant_returns_are_no_cause_for_warning(small_search):
+def test_constant_returns_are_no_cause_for_warning(small_search, monkeypatch):
+    monkeypatch.setattr(estimate, "RESAMPLES", 10)
     found = lj.evaluate(wandering(np.full(2000, 2.0), length=40), gamma=0.9, ends="truncated")
     np.testing.assert_allclose(found.values["value"], 20, rtol=1e-3)
     # Were cut-off returns not completed, the error would be about 7.

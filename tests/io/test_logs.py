@@ -152,6 +152,7 @@ MARKERS = {
     "time": 0.02 * STEP,
     "episode_starts": STEP == 0,
     "last": ENDS,
+    "seed": 40 + EPISODE,
     "next_state": CLEAN["next_state"],
 }
 
@@ -221,6 +222,20 @@ def test_warns_of_a_hidden_time_limit():
     data = read_log(arrays, ends="terminated", time_limit=5).fields
     assert data["row"][data["terminated"]].tolist() == [11]
     assert data["row"][data["truncated"]].tolist() == [3, 8, 15]
+
+
+def test_warns_of_next_states_from_after_a_reset():
+    states = np.array([0.0, 1, 2, 0, 1, 2, 0, 1, 2, 0])
+    arrays = {"obs": states[:-1], "next_obs": states[1:], "reward": np.ones(9)}
+    arrays |= {"timeouts": states[:-1] == 2}
+    with pytest.warns(UserWarning, match="already reset"):
+        lj.read_transitions(arrays)
+    assert_reads_as({"next_state": [[1], [2]] * 3}, arrays, next_state=False)
+
+
+def test_warns_if_s_may_be_one_variable_of_several():
+    with pytest.warns(UserWarning, match="'S' alone"):
+        lj.read_transitions({"S": STEP, "I": STEP, "reward": STEP, "done": ENDS})
 
 
 def test_d4rl_with_column_vectors(tmp_path):

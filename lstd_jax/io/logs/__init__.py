@@ -118,9 +118,7 @@ def read_log(
         data = episodes.with_next_states(data, remarks)
         if not len(data["reward"]):
             raise ValueError("no row of the log has a next state or a successor in its episode")
-    for role in ("weight", "ratio"):
-        if role in map(names.key, unused):
-            remarks.warnings.append(f"The log's {role} is used only if named: {role}= in Python.")
+    _warn_of_unused(unused, roles, given, remarks)
     found = {role: [column.name for column in roles[role]] for role in names.ROLES if role in roles}
     return Log(table.format, data, dimensions, found | {"not used": unused}, remarks)
 
@@ -193,4 +191,19 @@ def _drop_impostors(
         remarks.warnings.append(
             f"No column is named as the state, so it was taken to be {listed(roles['state'])}. "
             f"If that is wrong, use {names.option('state')}."
+        )
+
+
+def _warn_of_unused(
+    unused: list[str], roles: names.Roles, given: Mapping[str, Any], remarks: Remarks
+) -> None:
+    for role in ("weight", "ratio"):
+        if role in map(names.key, unused):
+            remarks.warnings.append(f"The log's {role} is used only if named: {role}= in Python.")
+    state = roles["state"][0].name
+    doubtful = "state" not in given and "next_state" not in roles and names.key(state) == "s"
+    if doubtful and any(map(names.may_be_state, unused)):
+        remarks.warnings.append(
+            f"Column {shown(state)} alone was taken as the state. "
+            f"If it has other columns, use {names.option('state')}."
         )

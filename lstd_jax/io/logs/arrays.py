@@ -22,7 +22,7 @@ _MINARI_EPISODE = re.compile(r"episode_(\d+)")
 
 def flattened(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Nested dicts as one, with keys such as `info/timeout`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= flattened(value, f"{prefix}{key}/")

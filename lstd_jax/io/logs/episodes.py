@@ -1,6 +1,6 @@
 """From rows in a file to transitions in time order: where episodes end, and how."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -73,6 +73,8 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
     first = np.append(True, (ended | stops)[:-1])
     position = np.arange(rows) - np.maximum.accumulate(np.where(first, np.arange(rows), 0)) + 1
     if not flagged:
+        # A lane's last row ends an episode too, unless a flag for ends says that it does not.
+        ended |= stops & ("last" not in fields) & (~final | (ends is not None))
         unexplained = ended & ~timeout
         if ends is None and unexplained.any():
             raise ValueError(
@@ -81,8 +83,7 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
                 "(ends= in Python)"
             )
         if ends is not None:
-            ended |= stops & ("last" not in fields)
-            terminal = ended & ~timeout & (ends == "terminated")
+            terminal = unexplained & (ends == "terminated")
             remarks.notes.append(f"Ends that no flag explains were read as {ends}.")
     elif ends is not None:
         remarks.notes.append("The log's own flags say how episodes end, so `ends` was not used.")
@@ -90,13 +91,13 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
         terminal = terminal & (position < time_limit)
         remarks.notes.append(f"Episodes that reach {time_limit:,} steps were read as truncated.")
 
-    longest = position.max()
-    at_longest = (position[terminal] == longest).sum()
-    if at_longest > max(1, terminal.sum() / 2) and longest > 1:
+    _warn_of_time_limit(position[terminal], position.max(), remarks)
+    cut = ended & ~terminal & ~stops
+    if "next_state" in fields and cut.sum() > 1 and not jumps[cut].any():
         remarks.warnings.append(
-            f"{at_longest:,} of the {terminal.sum():,} terminal episodes share the greatest "
-            f"length, {longest:,} steps, which looks like a time limit. If it is one, say "
-            f"--time-limit {longest} (time_limit= in Python)."
+            "Every truncated row's next state is the first state of the following episode. If the "
+            "environment had already reset, leave the next states out with an empty --next-state "
+            "(next_state=False in Python)."
         )
     if gaps.any():
         remarks.notes.append(f"The stream breaks within an episode in {gaps.sum():,} places.")
@@ -120,19 +121,29 @@ def with_next_states(fields: Fields, remarks: Remarks) -> Fields:
     return {role: values[~dropped] for role, values in shifted.items()}
 
 
+def _warn_of_time_limit(lengths: np.ndarray, longest: int, remarks: Remarks) -> None:
+    at_longest = (lengths == longest).sum()
+    if at_longest > max(1, len(lengths) / 2) and longest > 1:
+        remarks.warnings.append(
+            f"{at_longest:,} of the {len(lengths):,} terminal episodes share the greatest "
+            f"length, {longest:,} steps, which looks like a time limit. If it is one, say "
+            f"--time-limit {longest} (time_limit= in Python)."
+        )
+
+
 def _before(changes: np.ndarray) -> np.ndarray:
     """What holds between neighbouring rows, as a flag on the earlier one."""
     return np.append(changes, False)
 
 
-def _grouped(fields: Fields, roles: list[str], rows: int) -> np.ndarray:
+def _grouped(fields: Fields, roles: Sequence[str], rows: int) -> np.ndarray:
     return np.lexsort([np.arange(rows), *(fields[role] for role in roles[::-1] if role in fields)])
 
 
-def _changes(fields: Mapping[str, np.ndarray], roles: list[str], order: object) -> np.ndarray:
+def _changes(fields: Fields, roles: Sequence[str], order: np.ndarray | slice) -> np.ndarray:
     changes = np.zeros(len(fields["reward"]) - 1, bool)
     for role in fields.keys() & roles:
-        changes |= np.diff(fields[role][order]) != 0  # type: ignore[call-overload]
+        changes |= np.diff(fields[role][order]) != 0
     return changes
 
 

@@ -21,7 +21,7 @@ _USUAL = {
     " episodenum episodeno | ep epid epsid trajectory trajectoryid traj trajid trial game | id",
     "step": "step steps timestep timesteps stepid stepindex stepidx stepnumber stepcount"
     " episodestep frameindex | t | time",
-    "lane": "env envid envindex envidx lane worker workerid | run runid | seed",
+    "lane": "env envid envindex envidx worker workerid | run runid | seed",
     "action": "action actions act acts acs | a",
     "state": "state states obs observation observations currentstate | s st",
 }
@@ -31,7 +31,7 @@ _STATE_STEM = (
 )
 _VECTORS = ("state", "next_state", "action")
 _NEVER_STATE = re.compile(
-    r"|unnamed\d*|index|idx|row|rownumber|no|nr|level\d|indexlevel\d|timestamp|date|datetime"
+    r"unnamed\d*|index|idx|row|rownumber|no|nr|level\d|indexlevel\d|timestamp|date|datetime"
     r"|globalstep|totalsteps?|gamma|discounts?|masks?|notdones?|epsilon|notes?|comments?|infos?"
     r"|(episode|total|cum|cumulative)?(returns?|rewards?)|values?|logp|logprobs?|actionprobs?"
 )
@@ -83,10 +83,9 @@ def assign(columns: Sequence[Column], given: Mapping[str, Any]) -> tuple[Roles, 
     if guessed:
         roles["state"] = [
             column
-            for column, name in free().items()
+            for column in free()
             if column not in successors
-            and not _NEVER_STATE.fullmatch(name if name or not column.name.strip("# ") else "?")
-            and not column.name.startswith(("info/", "infos/", "metadata/"))
+            and may_be_state(column.name)
             and column.shape[:1] == roles["reward"][0].shape[:1]
         ]
     if not roles["state"]:
@@ -100,6 +99,13 @@ def assign(columns: Sequence[Column], given: Mapping[str, Any]) -> tuple[Roles, 
         candidates = {column: successors[column] for column in free() if column in successors}
         roles["next_state"] = _following([keys[c] for c in roles["state"]], candidates)
     return {role: chosen for role, chosen in roles.items() if chosen}, guessed
+
+
+def may_be_state(name: str) -> bool:
+    """Whether a column of no known role could be a state variable, and is not mere bookkeeping."""
+    if not name.strip("# ") or name.startswith(("info/", "infos/", "metadata/")):
+        return False
+    return not _NEVER_STATE.fullmatch(key(name))
 
 
 def option(role: str) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +17,7 @@ from lstd_jax.io.logs.cells import decimal_mark
 from lstd_jax.io.logs.table import Column, Table, as_cells, joined, within_limit
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_LETTER = re.compile(r"[^\W\d_eE]")  # An e may be an exponent.
 _HEAD_LINES = 200
 _CHUNK_CELLS = 100_000
 
@@ -29,7 +31,8 @@ def read_delimited(path: Path, is_reward: Callable[[str], bool], decimal: str | 
         within_limit(len(header), limits.MAX_COLUMNS, "columns")
         within_limit(len(header) * lines_in_all, limits.MAX_NUMBERS, "cells")
         rows = _rows(itertools.chain(head[skipped:], file), separator, header, skipped)
-        parts, lines = [], []
+        parts: list[list[np.ndarray]] = []
+        lines = []
         while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(header))):
             numbered, records = zip(*chunk, strict=True)
             if not parts and decimal is None:
@@ -115,11 +118,10 @@ def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str
         widths = [len(record) for _, record in records]
         usual = max(set(widths), key=widths.count, default=0)
         for line, record in records:
-            names = [name for name in record if name.strip()]
-            reward = len(names) > 1 and any(map(is_reward, names))
-            words = sum(any(map(str.isalpha, name.replace("e", ""))) for name in names)
+            words = list(filter(_LETTER.search, record))
+            reward = len(record) - record.count("") > 1 and any(map(is_reward, words))
             fits = usual > 1 and len(record) == usual
-            rank = (reward, separator != " " and len(record) > 1, fits, words, -line)
+            rank = (reward, separator != " " and len(record) > 1, fits, len(words), -line)
             found.append((rank, separator, line, record))
     if not found:
         raise ValueError("the log is empty")
