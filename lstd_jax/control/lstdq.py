@@ -131,7 +131,8 @@ class SparseBasis(Basis):
     def add(self, sums: Sums, action: Array, tests: Array, scales: Array, encoded: Array) -> Sums:
         terms = scales[:, None, :, None] * self.inverse[action, tests, tests]
         places = jnp.arange(len(scales))[:, None, None, None], encoded[..., None], tests
-        return sums.at[action, *places].add(terms)
+        # Added one by one to sums that are already large, the terms would be lost in float32.
+        return sums.at[action].add(jnp.zeros_like(sums[0]).at[places].add(terms))
 
     def constant(self, rows: int) -> Array:
         return jnp.zeros((1, rows), jnp.int32)

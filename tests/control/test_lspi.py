@@ -180,6 +180,16 @@ def test_dependent_features_survive_float32_but_need_a_ridge():
     assert fit(features, single, ridge=0).status == Status.SINGULAR
 
 
+def test_float32_sums_of_many_sparse_rows_stay_accurate():
+    rows = 400_000
+    state, action = np.random.default_rng(0).integers(2, size=(2, rows))
+    data = lj.Transitions(
+        state=state.astype(np.float32), action=action, reward=0.1 * action, next_state=action
+    )
+    found = lj.control.lspi(lj.features.OneHot(2), data, num_actions=2, gamma=0.99).check()
+    np.testing.assert_allclose(found.q([0.0, 1.0]), [[9.9, 10]] * 2, rtol=2e-3)
+
+
 def test_the_default_ridge_follows_the_weights():
     data = drift()
     heavy = eqx.tree_at(lambda rows: rows.weight, data, 1024 * data.weight)
