@@ -1,0 +1,46 @@
+"""Optimistic policy iteration: LS-SVM against sarsa(λ) on CMACs (Jung and Polani, 2006)."""
+
+import pandas as pd
+
+import lstd_jax as lj
+from lstd_jax.io.report import Report
+from lstd_jax.studies.control import figures
+from lstd_jax.studies.control.design import Design
+from lstd_jax.studies.control.method import Results, measure
+from lstd_jax.studies.control.scores import early_return, late_return, late_timeouts
+from lstd_jax.studies.control.summary import summarise
+
+
+def run(*, quick: bool = False) -> Report:
+    """Run the study. The quick form has one task, three learners and a few short runs."""
+    design = Design.of(quick=quick)
+    return report(design, measure(design))
+
+
+def report(design: Design, results: dict[str, Results]) -> Report:
+    """The table, summary and figures of these results."""
+    drawn = {"curves": figures.curves(results), "surfaces": figures.surfaces(design, results)}
+    return Report(_table(results), summarise(design, results), drawn)
+
+
+def _table(results: dict[str, Results]) -> pd.DataFrame:
+    return pd.concat(
+        pd.DataFrame(
+            {
+                "task": task,
+                "learner": name,
+                "seed": runs["seed"],
+                "step_size_times_tilings": runs.attrs.get("step_size", float("nan")),
+                "episodes": runs.sizes["episode"],
+                "transitions": runs["lengths"].sum("episode"),
+                "early_return": early_return(runs),
+                "late_return": late_return(runs),
+                "late_timeouts": late_timeouts(runs),
+                "weights": runs["weights"],
+                "largest_value": runs["largest_value"],
+                "status": [lj.Status(code).name for code in runs["status"].values],
+            }
+        )
+        for task, each in results.items()
+        for name, runs in each.by_name.items()
+    )

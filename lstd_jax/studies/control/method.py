@@ -1,0 +1,148 @@
+"""The experiment: tune sarsa, then run every learner on the same seeds.
+
+Each learner's result is a dataset of `returns`, `lengths` and `timed_out` along `seed` and
+`episode`; `status`, `weights` and `largest_value` along `seed`; and `surface`, the value of the
+task's evaluation states after the early episodes.
+"""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jaxtyping import Array
+from tqdm.auto import tqdm
+
+import lstd_jax as lj
+from lstd_jax.studies.control.design import EARLY, EPSILON, GAMMA, Design, Kernel, Task
+
+TUNING_SEEDS = 3
+SURFACE_SEEDS = 3
+_FIRST_TUNING_SEED = 1000
+
+
+@dataclass(frozen=True)
+class Results:
+    """All runs on one task. Sarsa has an entry for each CMAC, once for each way of tuning it."""
+
+    truth: np.ndarray
+    kernels: dict[Kernel, xr.Dataset]
+    early_sarsa: dict[int, xr.Dataset]
+    late_sarsa: dict[int, xr.Dataset]
+
+    @property
+    def sarsas(self) -> dict[str, xr.Dataset]:
+        return {
+            f"sarsa {n}×{n}×{n}, tuned {tuning}": runs
+            for tuning, cmacs in [("early", self.early_sarsa), ("late", self.late_sarsa)]
+            for n, runs in cmacs.items()
+        }
+
+    @property
+    def by_name(self) -> dict[str, xr.Dataset]:
+        return {kernel.name: runs for kernel, runs in self.kernels.items()} | self.sarsas
+
+
+def measure(design: Design) -> dict[str, Results]:
+    """Run everything. A run keeps only one core busy, so learners go side by side."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    try:
+        jobs = {
+            (task.name, setting): pool.submit(run, design, task, setting)
+            for task in design.tasks
+            for run, settings in [(run_lssvm, design.kernels[::-1]), (run_sarsa, design.tiles)]
+            for setting in settings
+        }
+        done: dict[Any, Any] = {job: jobs[job].result() for job in tqdm(jobs, desc="control")}
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return {
+        task.name: Results(
+            np.asarray(task.env.optimal_value(task.env.evaluation_states(), GAMMA)),
+            {kernel: done[task.name, kernel] for kernel in design.kernels},
+            *({tiles: done[task.name, tiles][i] for tiles in design.tiles} for i in range(2)),
+        )
+        for task in design.tasks
+    }
+
+
+def run_lssvm(design: Design, task: Task, kernel: Kernel) -> xr.Dataset:
+    """One seed after another, since one factor fits in the cache and a batch of them does not."""
+    run = jax.jit(functools.partial(_run, design, task, kernel.learner()))
+    episodes = design.episodes if kernel == design.kernels[-1] else task.short_run
+    whole = [run(seed, episodes) for seed in range(design.seeds)]
+    early = [run(seed, EARLY) for seed in range(SURFACE_SEEDS)]
+    stacked = (jax.tree.map(lambda *runs: np.stack(runs), *each) for each in (whole, early))
+    return _dataset(episodes, *stacked)
+
+
+def run_sarsa(design: Design, task: Task, tiles: int) -> list[xr.Dataset]:
+    """The runs with the step size that starts best, and those with the one that ends best."""
+    features = lj.features.Tiles(task.env.bounds, tiles=tiles, tilings=tiles)
+    sizes = np.array(design.step_sizes)
+
+    @jax.jit
+    @functools.partial(jax.vmap, in_axes=(0, 0, None))
+    def batch(seed: Array, size: Array, episodes: Array) -> dict[str, Array]:
+        learner = lj.TD(features, gamma=GAMMA, step_size=size / tiles, trace_decay=0.5)
+        return _run(design, task, learner, seed, episodes)
+
+    def run(seeds: np.ndarray, sizes: np.ndarray, episodes: int) -> dict[str, np.ndarray]:
+        # Every batch is padded to one length, and so compiled once.
+        length = max(TUNING_SEEDS * len(design.step_sizes), 2 * design.seeds)
+        found = batch(*(np.resize(axis, length) for axis in np.meshgrid(seeds, sizes)), episodes)
+        return {
+            name: np.resize(values, (len(sizes), len(seeds), *values.shape[1:]))
+            for name, values in found.items()
+        }
+
+    def best(rounds: int, episodes: int, last: int) -> float:
+        seeds = _FIRST_TUNING_SEED + np.arange(rounds * TUNING_SEEDS).reshape(rounds, -1)
+        returns = np.hstack([run(each, sizes, episodes)["returns"] for each in seeds])
+        return sizes[np.nanargmax(returns[..., episodes - last : episodes].mean((1, 2)))]
+
+    late = best(1, design.episodes, design.episodes // 4)
+    chosen = np.array([best(design.tuning_rounds, EARLY, EARLY), late])
+    whole, early = (run(np.arange(design.seeds), chosen, n) for n in (design.episodes, EARLY))
+    return [
+        _dataset(
+            design.episodes, *({name: x[i] for name, x in each.items()} for each in (whole, early))
+        ).assign_attrs(step_size=size)
+        for i, size in enumerate(chosen)
+    ]
+
+
+def _run(design: Design, task: Task, learner: Any, seed: Any, episodes: Any) -> dict[str, Array]:
+    env = task.env
+    run = lj.control.opi(
+        jax.random.key(seed),
+        env,
+        learner,
+        episodes=episodes,
+        epsilon=EPSILON,
+        capacity=design.episodes,
+    )
+    return {
+        "returns": run.returns,
+        "lengths": run.lengths,
+        "timed_out": ~run.terminated,
+        "status": run.status,
+        "weights": jnp.asarray(run.value.features.size),
+        "values": run.value(jax.vmap(env.observe)(env.evaluation_states())),
+    }
+
+
+def _dataset(episodes: int, whole: dict[str, Any], early: dict[str, Any]) -> xr.Dataset:
+    along = ("seed", "episode")
+    return xr.Dataset(
+        {name: (along, whole[name][:, :episodes]) for name in ("returns", "lengths", "timed_out")}
+        | {name: ("seed", whole[name]) for name in ("status", "weights")}
+        | {"largest_value": ("seed", np.abs(whole["values"]).max(1))}
+        | {"surface": (("sample", "state"), early["values"][:SURFACE_SEEDS])},
+        coords={"seed": np.arange(len(whole["status"])), "episode": np.arange(1, episodes + 1)},
+    )
