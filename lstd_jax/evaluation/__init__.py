@@ -78,11 +78,14 @@ def evaluate(log: Any, *, gamma: float, seed: int = 0, **reading: Any) -> Evalua
     fitted, held = episodes.split(piece, random)
     families = candidates.families(fields["state"], random)
     found = compare(families, fields, returns, piece, gamma=gamma, fitted=fitted, held=held)
-    fit = fit_best(families, found.table, fields, piece, gamma=gamma, random=random)
+    # Where a constant is exact, the held-out errors differ only by the bias of the ridges.
+    constant = episodes.has_constant_returns(fields, gamma)
+    ranking = found.table.sort_values(["size", "ridge_per_row"]) if constant else found.table
+    fit = fit_best(families, ranking, fields, piece, gamma=gamma, random=random)
     value = fitting.values_at(fit.value.features, np.asarray(fit.value.weights), fields["state"])
 
     doubts = [*read.remarks.warnings, *_doubts(read, returns, piece)]
-    if not found.beats_constant and not episodes.has_constant_returns(fields, gamma):
+    if not found.beats_constant and not constant:
         doubts.append(
             "On held-out episodes the value function does no better than a constant, beyond what "
             "chance would explain. The state may not predict the rewards, or the log is too short."

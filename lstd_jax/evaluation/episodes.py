@@ -7,7 +7,7 @@ import numpy as np
 
 from lstd_jax.io.logs.episodes import Fields
 
-SEARCH_ROWS = 2**17
+SEARCH_ROWS = 2**16
 _HELD_OUT_SHARE = 0.3
 
 

@@ -79,8 +79,9 @@ def test_warns_if_no_better_than_a_constant(small_search, monkeypatch):
 
 def test_constant_returns_are_no_cause_for_warning(small_search, monkeypatch):
     monkeypatch.setattr(estimate, "RESAMPLES", 10)
+    monkeypatch.setattr(search, "RIDGES_PER_ROW", (1e-10, 1e-8))
     found = lj.evaluate(wandering(np.full(2000, 2.0), length=40), gamma=0.9, ends="truncated")
-    np.testing.assert_allclose(found.values["value"], 20, rtol=1e-3)
+    np.testing.assert_allclose(found.values["value"], 20, rtol=1e-7)
     # Were cut-off returns not completed, the error would be about 7.
     assert found.error < 0.02
 
