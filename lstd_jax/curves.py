@@ -7,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from lstd_jax.arguments import Numbers, is_traced, numeric
 from lstd_jax.learners.base import Learner, require_rows
@@ -49,7 +48,7 @@ def learning_curve(
     state = learner.init(data)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measured, state))
 
-    def learn(state: Any, piece: tuple[Array, Array, Array]) -> tuple[Any, Any]:
+    def learn(state: Any, piece: tuple) -> tuple[Any, Any]:
         start, end, wanted = piece
         index = start + jnp.arange(length)
         rows = data[jnp.minimum(index, len(data) - 1)]

@@ -84,7 +84,8 @@ class Matern(Kernel):
         # Held off 0, where the root has no derivative, and off ∞, where ∞·e⁻ᵈ would be NaN.
         square = squared_distance(x, y, self.lengthscale).clip(jnp.finfo(x.dtype).eps ** 4, 1e8)
         d = math.sqrt(2 * self.smoothness) * jnp.sqrt(square)
-        return {0.5: 1, 1.5: 1 + d, 2.5: 1 + d + d**2 / 3}[self.smoothness] * jnp.exp(-d)
+        polynomials = {0.5: jnp.ones_like(d), 1.5: 1 + d, 2.5: 1 + d + d**2 / 3}
+        return polynomials[self.smoothness] * jnp.exp(-d)
 
     def valid(self) -> Bool[Array, ""]:
         return POSITIVE.holds(self.lengthscale)

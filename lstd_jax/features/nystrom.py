@@ -62,7 +62,7 @@ class Nystrom(FeatureMap):
         return self.dictionary.centers
 
     @property
-    def size(self) -> Int[Array, ""]:  # type: ignore[override]
+    def size(self) -> Int[Array, ""]:
         """How many centres there are."""
         return self.dictionary.size
 

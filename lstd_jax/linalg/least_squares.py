@@ -84,6 +84,6 @@ def _amplification(triangle: Array, noise: Array) -> Float[Array, ""]:
         return vector / jnp.where(length == 0, 1, length), length
 
     # Any start will do that follows no pattern which dependent columns might share.
-    probe = np.sin(np.arange(1, len(noise) + 1) ** 2).astype(noise.dtype)
+    probe = jnp.asarray(np.sin(np.arange(1, len(noise) + 1) ** 2), noise.dtype)
     square = jax.lax.scan(amplify, probe, length=_POWER_STEPS)[1][-1]
     return jnp.where(jnp.isnan(square), jnp.inf, jnp.sqrt(square))

@@ -95,7 +95,7 @@ def combinations(
     factor: Float[Array, "m m+1"], rows: Float[Array, "rows m+1"]
 ) -> Float[Array, "rows m"]:
     """HR⁻¹: each row as a combination of the rows of R. It is huge or NaN where there is none."""
-    triangle = with_pivots(factor[:, :-1], jnp.finfo(factor.dtype).tiny)
+    triangle = with_pivots(factor[:, :-1], float(jnp.finfo(factor.dtype).tiny))
     return solve_triangular(triangle.T, rows[:, :-1].T, lower=True).T
 
 

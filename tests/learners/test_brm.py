@@ -65,16 +65,14 @@ def test_sizes_and_ridges_share_one_pass():
         np.testing.assert_allclose(actual, np.pad(expected, (0, 8 - size)), atol=1e-11)
 
 
-@pytest.mark.parametrize("kind", ["masked", "dependent", "sparse"])
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
 def test_gradients_match_finite_differences(kind):
     data = lj.Transitions(**ROWS)
 
     def features(width):
-        if kind == "masked":
-            return lj.features.RBF(POINTS[:8] * 3 * width, width, size=5)
-        if kind == "dependent":
-            return lambda x: jnp.sin(jnp.array([x[0], x[0], x[1], 0]) / width)
-        return TILES
+        # One feature is always 0, two are the same, and two are not in use.
+        centers = np.vstack([[99, 99], POINTS[:1], POINTS[:6]]) * 3 * width
+        return lj.features.RBF(centers, width, size=6) if kind == "dense" else TILES
 
     @jax.jit
     def loss(settings):

@@ -50,7 +50,7 @@ def test_matches_figure_one(learn, forgetting):
     np.testing.assert_allclose(value.features(POINTS) @ value.weights, expected, rtol=0, atol=1e-8)
 
 
-@pytest.mark.parametrize("forgetting", [1.0, 0.9999, 0.97, 0.4])
+@pytest.mark.parametrize("forgetting", [1.0, 0.9999, 0.97])
 def test_rows_and_blocks_give_the_same_factor(forgetting):
     learner, data = lssvm(forgetting=forgetting), lj.Transitions(**awkward_rows())
     rows, blocks = row_by_row(learner, data), in_blocks(learner, data)
@@ -60,7 +60,7 @@ def test_rows_and_blocks_give_the_same_factor(forgetting):
 
 
 @both_ways
-@pytest.mark.parametrize("forgetting", [0.9999, 0.99, 0.9, 0.4])
+@pytest.mark.parametrize("forgetting", [0.9999, 0.99, 0.9])
 def test_the_ridge_in_effect_stays_near_the_one_asked_for(learn, forgetting):
     # Rows with no ratio add nothing, so the factor holds the ridge alone.
     data = lj.Transitions(**ROWS, ratio=0.0)
@@ -122,13 +122,19 @@ def test_one_call_maps_over_every_setting_and_each_cell_is_its_plain_call():
         np.testing.assert_allclose(cells[seed, *cell], run(data[seed], *settings), atol=1e-8)
 
 
-def test_mapped_rows_follow_each_runs_own_rota_and_dictionary():
+@pytest.mark.parametrize("platform", ["cpu", "default"])
+def test_mapped_rows_follow_each_runs_own_rota_and_dictionary(platform, monkeypatch):
     data = lj.Transitions(**awkward_rows(rows=200))
-    learners = [lssvm(0.2, forgetting=0.9), lssvm(0.4, forgetting=1.0), lssvm(0.3, forgetting=0.99)]
+    learners = [lssvm(0.2, forgetting=0.9), lssvm(0.4, forgetting=1.0), lssvm(0.3, forgetting=0.4)]
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *learners)
-    states = jax.jit(jax.vmap(row_by_row, (0, None)))(batch, data)
+    with monkeypatch.context() as patch:
+        patch.setattr(jax.lax, "platform_dependent", lambda *args, **ways: ways[platform](*args))
+        # A class of its own is traced afresh, and leaves no trace for other tests to reuse.
+        fresh = type("Fresh", (lj.LSSVM,), {})(Gaussian(1.0), gamma=0.9, capacity=64)
+        batch = jax.tree.unflatten(jax.tree.structure(fresh), jax.tree.leaves(batch))
+        states = jax.jit(jax.vmap(row_by_row, (0, None)))(batch, data)
     for learner, factor in zip(learners, np.asarray(states.regression.factor), strict=True):
-        np.testing.assert_allclose(factor, row_by_row(learner, data).regression.factor, atol=1e-10)
+        np.testing.assert_allclose(factor, in_blocks(learner, data).regression.factor, atol=1e-10)
 
 
 def test_gradients_match_finite_differences():

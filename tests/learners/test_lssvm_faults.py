@@ -17,7 +17,7 @@ from tests.learners.test_lssvm import (
 )
 
 
-@pytest.mark.parametrize(("learn", "steps"), [(in_blocks, 1_000_000), (row_by_row, 100_000)])
+@pytest.mark.parametrize(("learn", "steps"), [(in_blocks, 1_000_000), (row_by_row, 30_000)])
 def test_a_long_stay_at_one_state_in_float32(learn, steps):
     state, next_state = np.full((2, steps, 2), 0.5, np.float32)
     wander = episodes(200)

@@ -1,5 +1,7 @@
 """The study's figures."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -38,7 +40,7 @@ def dictionary(weights: xr.DataArray) -> Figure:
     for size in PAPER_SIZES.values():
         ax.axhline(size, color="0.4", linewidth=0.7, linestyle=":")
         place = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
-        ax.annotate(f"the paper's {size}", (1, size), (0, -10), ha="right", **place)  # type: ignore[arg-type]
+        ax.annotate(f"the paper's {size}", (1, size), (0, -10), ha="right", **place)
     ax.set(ylabel="centres in the dictionary", ylim=0)
     return figure
 
@@ -46,7 +48,7 @@ def dictionary(weights: xr.DataArray) -> Figure:
 def maps(values: dict[str, lj.ValueFunction]) -> Figure:
     """The true value, and the online LS-SVMs' values with their centres drawn on."""
     figure, axes = lj.plots.figure(1, 3, panel=(4.2, 3.5))
-    scale = {"vmin": float(true_value(ENV.evaluation_states()).min()), "vmax": 0}
+    scale: dict[str, Any] = {"vmin": float(true_value(ENV.evaluation_states()).min()), "vmax": 0}
     lj.plots.surface(true_value, ENV.bounds, ax=axes[0], **scale).set(title="True value")
     for ax, name in zip(axes[1:], ONLINE.values(), strict=True):
         features = values[name].features

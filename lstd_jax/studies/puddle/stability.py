@@ -72,7 +72,7 @@ def measure(seeds: int, steps: int) -> xr.DataArray:
                 return state, jnp.abs((encoded * way.weights(state)).sum(1) - truth).mean()
 
             times = jnp.arange(steps).reshape(_POINTS, -1)
-            return jax.lax.scan(stretch, np.float32(way.start), times)[1]
+            return jax.lax.scan(stretch, jnp.asarray(way.start, np.float32), times)[1]
 
         return {"mae": jnp.stack([errors(way) for way in FILTERS.values()])}
 

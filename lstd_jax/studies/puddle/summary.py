@@ -50,7 +50,7 @@ def generalisation(best: xr.Dataset) -> str:
             ahead, behind = _compare(best["mae"].sel(learner=name), best["mae"].sel(learner=other))
             verdict = "mixed" if ahead.any() and behind.any() else "undecided"
             if ahead.any() != behind.any():
-                verdict = _verdict(ahead.any())
+                verdict = _verdict(bool(ahead.any()))
             counts = (_listed(best["transitions"].values, each) for each in (ahead, behind))
             rows.append([name, other, *counts, verdict])
     return _section(
@@ -148,5 +148,5 @@ def _verdict(holds: bool) -> str:
     return "holds" if holds else "fails"
 
 
-def _section(title: str, text: str, header: list[str], rows: list[list[object]]) -> str:
+def _section(title: str, text: str, header: list[str], rows: list) -> str:
     return f"## {title}\n\n{text}\n\n{markdown_table(header, rows)}"
