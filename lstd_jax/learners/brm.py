@@ -1,7 +1,7 @@
 """Bellman residual minimisation."""
 
-import dataclasses
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,7 +13,7 @@ from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, observed
 from lstd_jax.learners.residual import bellman_rows, root
-from lstd_jax.learners.system import Solution, System, square_capacity
+from lstd_jax.learners.system import Solution, System, sparse_differences, square_capacity
 from lstd_jax.learners.walk import Path, walk
 from lstd_jax.linalg.least_squares import add_equations, ridge_solve
 from lstd_jax.linalg.products import summed_squares
@@ -76,9 +76,10 @@ class BRM(Learner[BRMState]):
 
         minimise  Σ fᵃᵍᵉ·w·ρ·(V(s) − γV(s′) − r)² + ridge·|β|²        V(s′) = 0 if s′ is terminal
 
-    The rows are kept as a QR factor, so their condition is never squared. Tiles and one-hot
-    features do not need that, and are summed by index. The features' `size` and the ridge enter
-    only in `solve`, so under `vmap` all sizes and ridges share one pass over the data.
+    The rows are kept as a QR factor, so their condition is never squared. In float64, tiles and
+    one-hot features can bear the square, and are summed by index, which is far quicker. The
+    features' `size` and the ridge enter only in `solve`, so under `vmap` all sizes and ridges share
+    one pass over the data.
 
     The minimum is biased where a state has several successors, towards values that are too
     smooth. There, prefer `LSTD`.
@@ -115,7 +116,7 @@ class BRM(Learner[BRMState]):
     def _init(self, states: Float[Array, "rows dim"], live: Bool[Array, " rows"]) -> BRMState:
         features = self.features.for_dimension(states.shape[1])
         equations: Factored | System
-        if isinstance(features, SparseFeatureMap):
+        if isinstance(features, SparseFeatureMap) and states.dtype == jnp.float64:
             equations = System.empty(features, states, live)
         else:
             m = square_capacity(features)
@@ -126,8 +127,8 @@ class BRM(Learner[BRMState]):
 
     @jax.jit
     def update(self, state: BRMState, data: Transitions) -> BRMState:
-        features = self._features_of(state)
-        sparse = isinstance(features, SparseFeatureMap)
+        features: Any = self._features_of(state)
+        sparse = isinstance(state.equations, System)
         absorb = functools.partial(self._absorb_sparse if sparse else self._absorb_dense, features)
         equations, stream = walk(absorb, state.equations, state.stream, data)
         anchors = (data.weight != 0) & (data.ratio > 0) & (data.terminated | (self.gamma < 1))
@@ -168,20 +169,15 @@ class BRM(Learner[BRMState]):
     def _absorb_sparse(self, features: SparseFeatureMap, system: System, path: Path) -> System:
         kept, fading = path.fading(self.forgetting)
         mass = (fading * path.weight * path.ratio)[:, None]
-        discount = (self.gamma.astype(kept.dtype) * path.bootstraps)[:, None]
-        active = jax.vmap(features.active)(path.points)
-        # A feature at both ends gets the one entry 1 − γ, since 1 − 2γ + γ² would cancel.
-        shared = active[:-1, :, None] == active[1:, None]
-        index = jnp.hstack([active[:-1], active[1:]])
-        h = jnp.hstack([1 - discount * shared.any(2), -discount * ~shared.any(1)])
+        discount = self.gamma.astype(kept.dtype) * path.bootstraps
+        index, h = sparse_differences(jax.vmap(features.active)(path.points), discount)
 
-        system = system.faded(kept)
-        outer = (mass * h)[:, :, None] * h[:, None]
-        system = dataclasses.replace(
-            system,
-            matrix=system.matrix.at[index[:, :, None], index[:, None]].add(outer),
-            vector=system.vector.at[index].add(mass * h * path.reward[:, None]),
-        )
+        def add(matrix: Array, vector: Array) -> tuple[Array, Array]:
+            outer = (mass * h)[:, :, None] * h[:, None]
+            matrix = matrix.at[index[:, :, None], index[:, None]].add(outer)
+            return matrix, vector.at[index].add(mass * h * path.reward[:, None])
+
+        system = system.faded(kept).adding(add)
         energy = jnp.zeros_like(system.energy).at[index].add(jax.lax.stop_gradient(mass * h**2))
         energy = jnp.where(jax.vmap(features.covers)(path.points).all(), energy, jnp.nan)
         return system.weighing(energy, energy)
