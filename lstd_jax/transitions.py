@@ -87,9 +87,10 @@ class Transitions(eqx.Module):
 
     def __getitem__(self, rows: Any) -> Self:
         """The rows that a slice, an index or an array of indices picks."""
-        if isinstance(rows, int | np.integer) and not -len(self) <= rows < len(self):
-            raise IndexError(f"there is no row {rows} among {len(self)}")
         if not isinstance(rows, slice):
+            if not is_traced(rows):
+                # JAX would clamp an index that is out of range. NumPy raises.
+                np.broadcast_to(False, len(self))[np.asarray(rows)]
             rows = jnp.atleast_1d(jnp.asarray(rows))
         return jax.tree.map(lambda field: field[rows], self)
 

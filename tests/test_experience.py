@@ -92,6 +92,7 @@ def test_a_key_gives_the_same_run_at_either_precision():
         ({"steps": 0}, "steps must be a whole number"),
         ({"steps": 10, "episodes": 0.5}, "episodes must be a whole number"),
         ({"steps": 10, "policy": lj.policies.Uniform(3)}, "policy has 3 actions"),
+        ({"steps": 10, "target": lj.policies.Uniform(5)}, r"shape \(5,\).* has 2 actions"),
         ({"steps": 10, "target": lambda key, x: 0}, "target needs a log_prob"),
     ],
 )
@@ -109,3 +110,21 @@ def test_optimised_code_keeps_trajectories_joined_to_the_last_bit():
     data = jax.device_get(gather(KEY))
     inside = ~(data.terminated | data.truncated)[:-1]
     np.testing.assert_array_equal(data.next_state[:-1][inside], data.state[1:][inside])
+
+
+def test_a_comparison_serves_as_one_of_two_actions():
+    data = lj.rollout(KEY, Counter(), lambda key, x: x[0] > 5, steps=3)
+    assert data.action.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        (Counter, "must be an instance"),
+        (type("Swapped", (Counter,), {"step": lambda _, k, s, a: (s, False, 1.0)})(), "boolean"),
+        (type("Image", (Counter,), {"observe": lambda _, s: jnp.eye(2)})(), "must be a vector"),
+    ],
+)
+def test_a_faulty_environment_is_named(env, cause):
+    with pytest.raises(ValueError, match=cause):
+        lj.rollout(KEY, env, steps=4)

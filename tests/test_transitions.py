@@ -36,6 +36,8 @@ def test_slices_keep_their_flags_and_pass_through_jit():
     data = lj.Transitions(**PATH)
     piece = jax.jit(lambda rows: rows[1:2])(data)
     assert (piece.reward.tolist(), piece.truncated.tolist()) == ([2], [True])
+    with pytest.raises(IndexError):
+        data[np.array([1, 4])]
     assert [row.reward.item() for row in data] == [1, 2, 3, 4]
 
 

@@ -1,4 +1,4 @@
-"""LSPI on the pendulum, beside MushroomRL. `make bench-peers` installs that in a venv of its own."""
+"""LSPI on the pendulum, beside MushroomRL, which `make bench-peers` puts in a venv of its own."""
 
 import json
 import subprocess

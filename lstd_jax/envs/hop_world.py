@@ -66,7 +66,8 @@ class HopWorld(Env):
         moved = (state + hop * (1 + long + _NOISE * noise)).clip(0, 1)
         next_state = jnp.where(jnp.arange(self.dim) == axis, moved, state)
         terminated = (next_state >= 1).all()
-        return next_state, jnp.where(terminated, -2 / 3, -1).astype(state.dtype), terminated
+        reward = jnp.where(terminated, -2 / 3 * (state < 1).any(), -1)
+        return next_state, reward.astype(state.dtype), terminated
 
     def evaluation_states(self) -> Float[Array, "states dim"]:
         """Where errors are measured.

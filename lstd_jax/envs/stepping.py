@@ -18,6 +18,10 @@ from lstd_jax.tracing import select
 
 def as_policy(env: Env, policy: Callable[..., Any] | None) -> Any:
     """The policy that was given, or else the uniform one."""
+    if not isinstance(env, Env):
+        raise ValueError(f"env must be an instance of a subclass of lj.envs.Env, not {env!r:.80}")
+    if missing := [name for name in ("num_actions", "max_steps") if not hasattr(env, name)]:
+        raise ValueError(f"env has no {missing[0]}; lj.envs.check(env) lists what it needs")
     if policy is None:
         if env.num_actions is None:
             raise ValueError("policy is needed, since the environment's actions are continuous")
@@ -37,17 +41,33 @@ def reset(key: PRNGKeyArray, env: Env) -> Any:
 
 def observe(env: Env, state: Any) -> Float[Array, " dim"]:
     """The observation as a vector of floats."""
-    return jnp.atleast_1d(floats("the observation", env.observe(state)))
+    observation = jnp.atleast_1d(floats("the observation", env.observe(state)))
+    if observation.ndim > 1:
+        raise ValueError(
+            f"an observation must be a vector, not {observation.shape}; flatten it in observe"
+        )
+    return observation
 
 
 def seen_by(policy: Any, env: Env, state: Any) -> Any:
     """The state if the policy asks for it, and otherwise the observation."""
-    return state if getattr(policy, "needs_state", False) else observe(env, state)
+    seen = state if getattr(policy, "needs_state", False) else observe(env, state)
+    if env.num_actions is not None and hasattr(policy, "probabilities"):
+        shape = jax.eval_shape(lambda: policy.probabilities(seen)).shape
+        if shape != (env.num_actions,):
+            raise ValueError(
+                f"the policy has probabilities of shape {shape}, "
+                f"but the environment has {env.num_actions} actions"
+            )
+    return seen
 
 
 def act(key: PRNGKeyArray, env: Env, policy: Any, state: Any) -> Any:
     """The policy's action in a state."""
-    return policy(key, seen_by(policy, env, state))
+    action = policy(key, seen_by(policy, env, state))
+    if env.num_actions is not None and jnp.asarray(action).dtype == bool:
+        return jnp.asarray(action, jnp.int32)
+    return action
 
 
 def step(
@@ -55,6 +75,10 @@ def step(
 ) -> tuple[Any, Float[Array, ""], Bool[Array, ""]]:
     """`env.step` with the state's dtypes kept. An action out of range gives a NaN reward."""
     next_state, reward, terminated = env.step(key, state, action)
+    if jnp.issubdtype(jnp.asarray(terminated).dtype, jnp.floating):
+        raise ValueError(
+            "step must return (next_state, reward, terminated), and terminated must be a boolean"
+        )
     reward = jnp.asarray(reward, observe(env, state).dtype).reshape(())
     if env.num_actions is not None:
         if jnp.ndim(action):

@@ -19,7 +19,8 @@ class Custom(FeatureMap):
     """Features from `fn(observation)`, or from `fn(params, observation)` if `params` is given.
 
     Learners wrap a plain function in this themselves. Do it yourself to pass `params`, a pytree
-    of arrays that can be traced, mapped and tuned.
+    of arrays that can be traced, mapped and tuned. Put there whatever you mean to change: `fn` is
+    compiled once, with the outer variables that it reads fixed as they were then.
 
     Args:
         fn: Maps one observation of shape `(dim,)` to a vector, using JAX operations.
@@ -39,7 +40,13 @@ class Custom(FeatureMap):
         self.dim = None if dim is None else count("dim", dim)
         self.capacity = None
         if self.dim is not None:
-            shape = jax.eval_shape(self._apply, jax.ShapeDtypeStruct((self.dim,), float)).shape
+            try:
+                shape = jax.eval_shape(self._apply, jax.ShapeDtypeStruct((self.dim,), float)).shape
+            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+                raise ValueError(
+                    "features must be a function that JAX can trace: use jax.numpy in place of "
+                    "numpy and math, and jnp.where in place of if"
+                ) from error
             if len(shape) != 1 or shape == (0,):
                 raise ValueError(f"features must return a vector for one observation, not {shape}")
             self.capacity = shape[0]

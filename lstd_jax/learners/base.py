@@ -55,13 +55,15 @@ def _fit(learner: Learner[Any], data: Transitions) -> ValueFunction:
 
 
 def require_rows(data: Any) -> Transitions:
-    """`data`, if it is one set of transitions."""
+    """`data` as one set of transitions. A single row, as `lax.scan` hands it over, is one."""
     if not isinstance(data, Transitions):
         raise ValueError(f"data must be lj.Transitions, but is {type(data).__name__}")
+    if data.reward.ndim == 0:
+        return jax.tree.map(lambda field: field[None], data)
     if data.reward.ndim != 1:
         raise ValueError(
             f"data must be one set of rows, but its rewards have shape {data.reward.shape}; "
-            "use jax.vmap for a batch, and data[i] for a single row"
+            "use jax.vmap for a batch"
         )
     return data
 
@@ -69,7 +71,8 @@ def require_rows(data: Any) -> Transitions:
 def observed(data: Transitions | Numbers) -> tuple[Float[Array, "rows dim"], Bool[Array, " rows"]]:
     """The observations in what `init` was given, and which of them are not padding."""
     if isinstance(data, Transitions):
-        return require_rows(data).state, data.weight != 0
+        data = require_rows(data)
+        return data.state, data.weight != 0
     states = as_rows("data", data)
     return states, jnp.ones(len(states), bool)
 
@@ -107,7 +110,8 @@ class Stream(eqx.Module):
 
     def accept(self, data: Transitions) -> Transitions:
         """`data` in this stream's dtype, after refusing rows of another dimension."""
-        if require_rows(data).state.shape[1] != len(self.position):
+        data = require_rows(data)
+        if data.state.shape[1] != len(self.position):
             raise ValueError(
                 f"the states have dimension {data.state.shape[1]}, "
                 f"but the learner was initialised for dimension {len(self.position)}"

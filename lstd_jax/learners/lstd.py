@@ -1,6 +1,5 @@
 """Least-squares temporal-difference learning."""
 
-import dataclasses
 import functools
 
 import equinox as eqx
@@ -12,7 +11,7 @@ from lstd_jax.arguments import FRACTION, NON_NEGATIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, observed
-from lstd_jax.learners.system import System
+from lstd_jax.learners.system import System, sparse_differences
 from lstd_jax.learners.walk import Path, walk
 from lstd_jax.linalg.products import summed_outer
 from lstd_jax.linalg.recurrence import linear_recurrence
@@ -126,8 +125,9 @@ class LSTD(Learner[LSTDState]):
             return (weight * path.ratio)[:, None] * here, trace
 
         weighted, trace = jax.lax.cond(self._needs_traces(), with_traces, without_traces)
-        matrix = summed_outer(weighted, here - discount[:, None] * there)
-        return system.plus(matrix, jnp.dot(path.reward, weighted, precision="highest")), trace
+        outer = summed_outer(weighted, here - discount[:, None] * there)
+        rewarded = jnp.dot(path.reward, weighted, precision="highest")
+        return system.adding(lambda matrix, vector: (matrix + outer, vector + rewarded)), trace
 
     def _absorb_sparse(
         self, features: SparseFeatureMap, sums: tuple[System, Array], path: Path
@@ -135,32 +135,35 @@ class LSTD(Learner[LSTDState]):
         system, trace = sums
         kept, weight, discount = self._coefficients(path)
         active = jax.vmap(features.active)(path.points)
-        here, there = active[:-1], active[1:]
-        mass = (weight * path.ratio)[:, None]
+        here, mass = active[:-1], (weight * path.ratio)[:, None]
         visits = jax.lax.stop_gradient(jnp.zeros_like(trace).at[here].add(mass))
         visits = jnp.where(jax.vmap(features.covers)(path.points).all(), visits, jnp.nan)
         system = system.faded(kept).weighing(visits, visits)
 
-        def with_traces() -> tuple[Array, Array, Array]:
+        def with_traces() -> tuple[System, Array]:
             traces = self._traces(path, jax.vmap(features.encode)(path.points[:-1]), trace)
             weighted = weight[:, None] * traces
             # What each point adds to the columns of its features, as a start and as a successor.
             columns = jnp.pad(weighted, ((0, 1), (0, 0)))
             columns = columns.at[1:].add(-discount[:, None] * weighted)
-            transposed, _ = jax.lax.scan(
-                lambda sums, index: (sums.at[index].add(columns), None), system.matrix.T, active.T
-            )
-            vector = system.vector + jnp.dot(path.reward, weighted, precision="highest")
-            return transposed.T, vector, traces[-1]
 
-        def without_traces() -> tuple[Array, Array, Array]:
-            matrix = system.matrix.at[here[:, :, None], here[:, None]].add(mass[:, :, None])
-            bootstrapped = (mass * discount[:, None])[:, :, None]
-            matrix = matrix.at[here[:, :, None], there[:, None]].add(-bootstrapped)
-            return matrix, system.vector.at[here].add(mass * path.reward[:, None]), trace
+            def add(matrix: Array, vector: Array) -> tuple[Array, Array]:
+                transposed, _ = jax.lax.scan(
+                    lambda sums, index: (sums.at[index].add(columns), None), matrix.T, active.T
+                )
+                return transposed.T, vector + jnp.dot(path.reward, weighted, precision="highest")
 
-        matrix, vector, trace = jax.lax.cond(self._needs_traces(), with_traces, without_traces)
-        return dataclasses.replace(system, matrix=matrix, vector=vector), trace
+            return system.adding(add), traces[-1]
+
+        def add_without_traces(matrix: Array, vector: Array) -> tuple[Array, Array]:
+            index, change = sparse_differences(active, discount)
+            outer = (mass * change)[:, None]
+            matrix = matrix.at[here[:, :, None], index[:, None]].add(outer)
+            return matrix, vector.at[here].add(mass * path.reward[:, None])
+
+        return jax.lax.cond(
+            self._needs_traces(), with_traces, lambda: (system.adding(add_without_traces), trace)
+        )
 
     def _coefficients(self, path: Path) -> tuple[Array, Array, Array]:
         """What the block leaves of older sums, and each step's faded weight and discount."""

@@ -1,7 +1,8 @@
 """The summed linear system of LSTD and its kin: keeping it accurate, and solving it."""
 
 import dataclasses
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -22,6 +23,9 @@ _SAMPLE_ROWS = 1024
 _FINEST_RESOLUTION = 2.0**-26
 
 
+Sums: TypeAlias = tuple[Float[Array, "m m"], Float[Array, " m"]]
+
+
 class Solution(NamedTuple):
     """Weights in the user's coordinates, with the ridge used and how the solve ended."""
 
@@ -39,6 +43,7 @@ class System(eqx.Module):
         vector: b.
         energy: Σ w·g² for each whitened feature g, the scale of the rounding in `matrix`.
         raw_energy: Σ w·φ² for each feature as given, the scale of the rounding in the features.
+        lost: In float32, what rounding has left out of `matrix` and `vector` so far.
     """
 
     whitening: Whitening | None
@@ -46,6 +51,7 @@ class System(eqx.Module):
     vector: Float[Array, " m"]
     energy: Float[Array, " m"]
     raw_energy: Float[Array, " m"]
+    lost: Sums | None
 
     @classmethod
     def empty(
@@ -58,17 +64,29 @@ class System(eqx.Module):
             sample, real = _even_sample(states, live, max(_SAMPLE_ROWS, 2 * m))
             rows = jax.lax.stop_gradient(jax.vmap(features.encode)(sample))
             whitening = Whitening.of(jnp.where(real[:, None] & jnp.isfinite(rows), rows, 0))
-        zeros = jnp.zeros(m, states.dtype)
-        return cls(whitening, jnp.zeros((m, m), states.dtype), zeros, zeros, zeros)
+        sums = matrix, zeros = jnp.zeros((m, m), states.dtype), jnp.zeros(m, states.dtype)
+        lost = sums if states.dtype == jnp.float32 else None
+        return cls(whitening, matrix, zeros, zeros, zeros, lost)
 
     def faded(self, factor: Float[Array, ""]) -> Self:
         """All sums times `factor`."""
-        sums = (self.matrix, self.vector, self.energy, self.raw_energy)
-        return type(self)(self.whitening, *(factor * each for each in sums))
+        sums = (self.matrix, self.vector, self.energy, self.raw_energy, self.lost)
+        return type(self)(self.whitening, *jax.tree.map(lambda each: factor * each, sums))
 
-    def plus(self, matrix: Float[Array, "m m"], vector: Float[Array, " m"]) -> Self:
-        """With more terms, in whitened coordinates, added to A and b."""
-        return dataclasses.replace(self, matrix=self.matrix + matrix, vector=self.vector + vector)
+    def adding(self, add: Callable[[Array, Array], Sums]) -> Self:
+        """With more terms in A and b. `add` adds them, whitened, to any matrix and vector.
+
+        In float32, terms added one by one to large sums would be a few per cent off after a million
+        rows. So they are summed apart, and what the total cannot hold is kept (Kahan's method).
+        """
+        sums, lost = (self.matrix, self.vector), None
+        if self.lost is None:
+            totals = add(*sums)
+        else:
+            terms = add(*self.lost)
+            totals = jax.tree.map(jnp.add, sums, terms)
+            lost = jax.tree.map(lambda term, new, old: term - (new - old), terms, totals, sums)
+        return dataclasses.replace(self, matrix=totals[0], vector=totals[1], lost=lost)
 
     def admit(
         self, rows: Float[Array, "rows m"], weight: Float[Array, " rows"], carried: Array
@@ -132,7 +150,8 @@ class System(eqx.Module):
         matrix = jnp.linalg.multi_dot([change.T, self.matrix, change], precision="highest")
         vector = jnp.dot(self.vector, change, precision="highest")
         energy = summed_squares(self.energy, change)
-        return type(self)(whitening, matrix, vector, energy, self.raw_energy), change
+        lost = jax.tree.map(jnp.zeros_like, self.lost)
+        return type(self)(whitening, matrix, vector, energy, self.raw_energy, lost), change
 
     def _attempt(self, used: Bool[Array, " m"], ridge: Array) -> tuple[Array, Float[Array, ""]]:
         """The weights under one ridge, and `guarded_solve`'s doubt about them."""
@@ -189,6 +208,16 @@ class System(eqx.Module):
         if self.whitening is not None:
             vector = jnp.dot(vector, self.whitening.factor, precision="highest")
         return jnp.abs(jnp.where(used, vector, 0)).max()
+
+
+def sparse_differences(
+    active: Int[Array, "steps+1 active"], discount: Float[Array, " steps"]
+) -> tuple[Int[Array, "steps 2*active"], Float[Array, "steps 2*active"]]:
+    """φ(s) − γφ(s′) for each step of a path, as indices and the entries there."""
+    # A feature at both ends gets the one entry 1 − γ, since separate sums of 1 and γ would cancel.
+    shared, discount = active[:-1, :, None] == active[1:, None], discount[:, None]
+    entries = jnp.hstack([1 - discount * shared.any(2), -discount * ~shared.any(1)])
+    return jnp.hstack([active[:-1], active[1:]]), entries
 
 
 def square_capacity(features: FeatureMap) -> int:

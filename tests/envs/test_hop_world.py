@@ -9,7 +9,7 @@ import lstd_jax as lj
 def test_the_exact_value_agrees_with_simulation(dim, gamma):
     env = lj.envs.HopWorld(dim)
     states = np.random.default_rng(dim).random((8, dim))
-    states[0], states[1, 1:] = 0, 1
+    states[0], states[1, 1:], states[2] = 0, 1, 1
     for discount in (gamma, 1.0):
         mean, error = lj.truth.monte_carlo(
             jax.random.key(dim), env, None, states, gamma=discount, episodes=2000

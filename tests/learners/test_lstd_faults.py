@@ -162,6 +162,8 @@ def test_what_does_not_fit_together_is_refused():
         lj.ValueFunction(plane, np.ones(4))(np.ones((5, 3)))
     with pytest.raises(ValueError, match=r"must be lj\.Transitions"):
         lj.LSTD(line, gamma=0.9).fit({"state": PATH})
+    with pytest.raises(ValueError, match=r"use jax\.numpy"):
+        lj.LSTD(np.sin, gamma=0.9).fit(rows())
     with pytest.raises(ValueError, match="call init again"):
         lj.LSTD(dependent, gamma=0.9).solve(lj.LSTD(line, gamma=0.9).init(PATH))
     with pytest.raises(ValueError, match="holds its square"):

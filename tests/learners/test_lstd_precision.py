@@ -79,3 +79,27 @@ def test_features_in_very_different_units_all_count(float32):
     data = lj.Transitions(state=x, next_state=x, reward=1 + x + x**2, terminated=True)
     value = lj.LSTD(in_mixed_units, gamma=0.9).fit(data).check()
     np.testing.assert_allclose(value(x[:, None]), 1 + x + x**2, rtol=1e-4)
+
+
+HALVES = lj.features.Tiles((0, 1), tiles=2, tilings=1)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        lj.LSTD(HALVES, gamma=0.99),
+        lj.LSTD(HALVES, gamma=0.99, trace_decay=0.5),
+        lj.BRM(HALVES, gamma=0.99),
+    ],
+)
+def test_a_million_float32_rows_on_tiles_do_not_drift(learner):
+    path = np.float32(np.arange(1_000_001) // 3 % 2)
+    data = lj.Transitions(state=path[:-1], next_state=path[1:], reward=np.ones(1_000_000))
+    np.testing.assert_allclose(learner.fit(data).weights, 100, rtol=2e-3)
+
+
+def test_a_long_float32_stream_of_single_rows_does_not_drift():
+    lstd, zeros = lj.LSTD(lambda x: 1 + x, gamma=0.99), np.zeros(500_000, np.float32)
+    data = lj.Transitions(state=zeros, next_state=zeros, reward=1 + zeros)
+    state, _ = jax.lax.scan(lambda s, row: (lstd.update(s, row), None), lstd.init(data), data)
+    np.testing.assert_allclose(lstd.solve(state).weights, 100, rtol=1e-4)
