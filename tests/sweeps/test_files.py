@@ -121,6 +121,7 @@ def test_a_new_learner_and_feature_map_need_only_be_exported(read, monkeypatch):
         ({"env": 'name = "hop_world"'}, "did you mean 'HopWorld'"),
         ({"env": 'nmae = "HopWorld"'}, "did you mean 'name'"),
         ({"env": 'name = "HopWorld"'}, "needs dim"),
+        ({"env": 'name = "HopWorld"\ndim = "2"'}, "dim must hold real numbers"),
         ({"env": 'name = "CartPole"'}, "no true_value"),
         ({"features": 'name = "RBF"\nsise = 4\nlengthscale = 1'}, "did you mean 'size'"),
         ({"features": 'name = "RBF"\nsize = 4\nper_axis = 2'}, "RBF.grid, which takes no size"),

@@ -12,7 +12,7 @@ from lstd_jax.sweeps.results import failures
 
 _MOST_ROWS = 20
 _MOST_CURVES = 7
-_WIDE_RANGE = 30
+_WIDE_RANGE = 8
 
 
 def report(title: str, result: xr.Dataset) -> Report:
