@@ -56,7 +56,9 @@ def test_equals_the_qr_of_the_stack(update, start):
 def test_float32_neither_overflows_nor_underflows(update, scale, start):
     factor = update(np.float32(scale * STARTS[start]), np.float32(scale * ROWS))
     assert factor.dtype == np.float32
-    np.testing.assert_allclose(np.float64(factor) / scale, by_qr(STARTS[start], ROWS), atol=1e-5)
+    expected = by_qr(STARTS[start], ROWS)
+    a_rounding_a_row = len(ROWS) * np.finfo(np.float32).eps * expected.max()
+    np.testing.assert_allclose(np.float64(factor) / scale, expected, atol=a_rounding_a_row)
 
 
 @every_way
