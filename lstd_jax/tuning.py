@@ -203,7 +203,8 @@ def _shifted(features: FeatureMap, shift: list[Array | None]) -> FeatureMap:
         return leaf * jnp.exp(by) if _under(path, "lengthscale") else leaf + by
 
     leaves, structure = jax.tree.flatten_with_path(features)
-    return structure.unflatten(moved(*each, by) for each, by in zip(leaves, shift, strict=True))
+    pairs = zip(leaves, shift, strict=True)
+    return jax.tree.unflatten(structure, [moved(path, leaf, by) for (path, leaf), by in pairs])
 
 
 def _under(path: tuple[Any, ...], *fields: str) -> bool:

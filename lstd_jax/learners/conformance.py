@@ -59,7 +59,8 @@ def _structure(make: Make, rows: Transitions) -> Iterator[str]:
     for name, value in vars(learner).items():
         if isinstance(value, float) and not (name in leaves and eqx.is_array(value)):
             yield f"each new {name} retraces; keep it as an array, in a field that is not static"
-    if jax.tree.structure(learner) != jax.tree.structure(make(_OTHER_GAMMA)):
+    structure: Any = jax.tree.structure(learner)
+    if structure != jax.tree.structure(make(_OTHER_GAMMA)):
         yield "each new learner retraces, since a static field differs between two of them"
 
 

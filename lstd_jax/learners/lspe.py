@@ -87,22 +87,27 @@ class LSPE(RecursiveLearner):
         zeros = jnp.zeros_like(weights)
         return Whitened(identity / root, identity, zeros, root * weights, jnp.ones_like(ridge))
 
-    def _learn(self, memory: Whitened, row: Terms, ridge: Float[Array, ""]) -> Whitened:
+    def _change(self, memory: Whitened, row: Terms) -> Whitened:
         # The row makes the identity I + w·aaᵀ. Its inverse root T shrinks the direction a by q.
         a = product(row.features, memory.basis)
         q = jnp.sqrt(1 + row.weight * product(a, a))
         stretch = row.weight * a / (1 + q)
 
-        def shrunk(rows: Array) -> Array:
-            return rows - product(rows, a)[..., None] * (stretch / q)
+        def shrinking(rows: Array) -> Array:
+            """rows·T − rows."""
+            return -product(rows, a)[..., None] * (stretch / q)
 
-        basis = shrunk(memory.basis)
-        z, d = row.weight * product(row.trace, basis), product(row.difference, basis)
-        matrix = shrunk(shrunk(memory.matrix).T).T + jnp.outer(z, d)
-        vector = shrunk(memory.vector) + z * row.reward
-        weights = memory.weights + product(memory.weights, a) * stretch
-        weights += self.step_size.astype(ridge.dtype) * (vector - product(matrix, weights))
-        return Whitened(basis, matrix, vector, weights, jnp.maximum(memory.sharpest, q))
+        basis = shrinking(memory.basis)
+        z, d = product(jnp.stack([row.weight * row.trace, row.difference]), memory.basis + basis)
+        matrix = shrinking(memory.matrix)
+        matrix += shrinking((memory.matrix + matrix).T).T + jnp.outer(z, d)
+        vector = shrinking(memory.vector) + z * row.reward
+        weights = product(memory.weights, a) * stretch
+        residual = (
+            memory.vector + vector - product(memory.matrix + matrix, memory.weights + weights)
+        )
+        weights += self.step_size.astype(q.dtype) * residual
+        return Whitened(basis, matrix, vector, weights, jnp.maximum(q - memory.sharpest, 0))
 
     def _conclude(self, memory: Whitened, ridge: Float[Array, ""]) -> tuple[Vector, Int[Array, ""]]:
         lost = memory.sharpest * jnp.finfo(ridge.dtype).eps > 0.01

@@ -39,16 +39,22 @@ class Terms(NamedTuple):
 
 
 class RecursiveState(eqx.Module):
-    """The learner's own memory, and the ridge with which it began."""
+    """The learner's own memory, and the ridge with which it began.
+
+    Attributes:
+        lost: In float32, what rounding has left out of `memory`, to be added with the next row.
+            After a million rows, one row's change is as small as that rounding.
+    """
 
     memory: Any
+    lost: Any
     ridge: Float[Array, ""]
     trace: Vector
     stream: Stream
 
 
 class RecursiveLearner(Learner[RecursiveState]):
-    """Takes rows one at a time. A subclass gives `_begin`, `_learn` and `_conclude`."""
+    """Takes rows one at a time. A subclass gives `_begin`, `_change` and `_conclude`."""
 
     features: FeatureMap
     gamma: Float[Array, ""]
@@ -68,8 +74,12 @@ class RecursiveLearner(Learner[RecursiveState]):
         """The memory of no rows."""
 
     @abc.abstractmethod
-    def _learn(self, memory: Any, row: Terms, ridge: Float[Array, ""]) -> Any:
-        """The memory after one more row."""
+    def _change(self, memory: Any, row: Terms) -> Any:
+        """What one more row adds to each array of the memory."""
+
+    def _maintained(self, memory: Any, ridge: Float[Array, ""]) -> Any:
+        """The memory after any upkeep that is due between rows."""
+        return memory
 
     @abc.abstractmethod
     def _conclude(self, memory: Any, ridge: Float[Array, ""]) -> tuple[Vector, Int[Array, ""]]:
@@ -88,7 +98,9 @@ class RecursiveLearner(Learner[RecursiveState]):
         trace = jnp.zeros(square_capacity(features), states.dtype)
         ridge = _least_ridge(features, states, live) if self.ridge is None else self.ridge
         ridge = jnp.asarray(ridge, states.dtype)
-        return RecursiveState(self._begin(features, ridge), ridge, trace, Stream.before(states))
+        memory = self._begin(features, ridge)
+        lost = None if states.dtype == jnp.float64 else jax.tree.map(jnp.zeros_like, memory)
+        return RecursiveState(memory, lost, ridge, trace, Stream.before(states))
 
     @jax.jit
     def update(self, state: RecursiveState, data: Transitions) -> RecursiveState:
@@ -98,17 +110,19 @@ class RecursiveLearner(Learner[RecursiveState]):
         stream, data, continues = state.stream.advance(data)
         gamma, trace_decay = (x.astype(state.ridge.dtype) for x in (self.gamma, self.trace_decay))
 
-        def learn(carry: tuple[Any, Vector], each: tuple[Transitions, Array]) -> tuple[Any, None]:
-            (memory, trace), (row, continues) = carry, each
+        def learn(carry: tuple[Any, ...], each: tuple[Transitions, Array]) -> tuple[Any, None]:
+            (memory, lost, trace), (row, continues) = carry, each
             here, there = (_encode(features, x) for x in (row.state, row.next_state))
             trace = row.ratio * (jnp.where(continues, gamma * trace_decay * trace, 0) + here)
             difference = here - jnp.where(row.terminated, 0, gamma) * there
             terms = Terms(here, difference, trace, row.reward, row.weight)
-            learned = self._learn(memory, terms, state.ridge), trace
+            memory, lost = _added(memory, lost, self._change(memory, terms))
+            learned = self._maintained(memory, state.ridge), lost, trace
             return select(row.weight != 0, learned, carry), None
 
-        (memory, trace), _ = jax.lax.scan(learn, (state.memory, state.trace), (data, continues))
-        return RecursiveState(memory, state.ridge, trace, stream.requiring(self.valid()))
+        start = (state.memory, state.lost, state.trace)
+        (memory, lost, trace), _ = jax.lax.scan(learn, start, (data, continues))
+        return RecursiveState(memory, lost, state.ridge, trace, stream.requiring(self.valid()))
 
     @jax.jit
     def solve(self, state: RecursiveState) -> ValueFunction:
@@ -132,8 +146,18 @@ def product(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
+def _added(memory: Any, lost: Any, change: Any) -> tuple[Any, Any]:
+    """Kahan's compensated sum, or the plain one if `lost` is `None`."""
+    if lost is None:
+        return jax.tree.map(jnp.add, memory, change), None
+    change = jax.tree.map(jnp.add, change, lost)
+    total = jax.tree.map(jnp.add, memory, change)
+    return total, jax.tree.map(lambda due, new, old: due - (new - old), change, total, memory)
+
+
 def _encode(features: FeatureMap, observation: Float[Array, " dim"]) -> Vector:
-    return jnp.where(features.in_use, features.encode(observation), 0)
+    # A product, since a `where` around the one in sparse features crashes jaxlib 0.9's compiler.
+    return features.in_use * features.encode(observation)
 
 
 def _least_ridge(features: FeatureMap, states: Array, live: Bool[Array, " rows"]) -> Array:

@@ -97,22 +97,27 @@ class RecursiveLSTD(RecursiveLearner):
         zeros = jnp.zeros_like(identity[0])
         return Memory(Inverse(identity / ridge, zeros, ridge), 0 * identity, zeros, zeros)
 
-    def _learn(self, memory: Memory, row: Terms, ridge: Float[Array, ""]) -> Memory:
-        f, old = self.forgetting.astype(ridge.dtype), memory.inverse
-        z, d = row.weight * row.trace, row.difference
+    def _change(self, memory: Memory, row: Terms) -> Memory:
+        # Subtracted before the cast, which would round a factor near 1.
+        faded, old = (1 - self.forgetting).astype(row.reward.dtype), memory.inverse
+        f, z, d = 1 - faded, row.weight * row.trace, row.difference
         gain = product(old.matrix, z)
         gain /= f + product(d, gain)
-        new = Inverse(
-            (old.matrix - jnp.outer(gain, product(d, old.matrix))) / f,
-            old.weights + gain * (row.reward - product(d, old.weights)),
-            f * old.ridge,
+        inverse = Inverse(
+            (faded * old.matrix - jnp.outer(gain, product(d, old.matrix))) / f,
+            gain * (row.reward - product(d, old.weights)),
+            -faded * old.ridge,
         )
         return Memory(
-            _restored_if(new.ridge < _LEAST_SHARE_OF_RIDGE * ridge, new, ridge),
-            f * memory.matrix + jnp.outer(z, d),
-            f * memory.vector + z * row.reward,
-            f * memory.magnitude + jnp.abs(z * row.reward),
+            inverse,
+            jnp.outer(z, d) - faded * memory.matrix,
+            z * row.reward - faded * memory.vector,
+            jnp.abs(z * row.reward) - faded * memory.magnitude,
         )
+
+    def _maintained(self, memory: Memory, ridge: Float[Array, ""]) -> Memory:
+        due = memory.inverse.ridge < _LEAST_SHARE_OF_RIDGE * ridge
+        return eqx.tree_at(lambda x: x.inverse, memory, _restored_if(due, memory.inverse, ridge))
 
     def _conclude(self, memory: Memory, ridge: Float[Array, ""]) -> tuple[Vector, Int[Array, ""]]:
         faded = (memory.inverse.ridge < ridge) | is_differentiated(self.forgetting)

@@ -6,6 +6,7 @@ from jaxtyping import Array, Bool, Float
 
 from lstd_jax.arguments import NON_NEGATIVE, Numbers
 from lstd_jax.features.custom import Features
+from lstd_jax.learners.correction import CorrectedLearner
 from lstd_jax.learners.gradient import Optimizer, Step, Vector
 from lstd_jax.learners.tdc import TDC
 
@@ -41,7 +42,8 @@ class TDRC(TDC):
         optimizer: Optimizer = optax.sgd,
         initial_weights: Numbers | None = None,
     ) -> None:
-        super().__init__(
+        CorrectedLearner.__init__(
+            self,
             features,
             gamma=gamma,
             step_size=step_size,

@@ -141,4 +141,4 @@ def draw(errors: dict[str, xr.DataArray], losses: xr.DataArray) -> Figure:
 
 
 def _with_interval(values: xr.DataArray) -> str:
-    return "{estimate:.3f} ({low:.3f} to {high:.3f})".format(**_median(values))
+    return "{estimate:.3f} ({low:.3f} to {high:.3f})".format_map(_median(values))

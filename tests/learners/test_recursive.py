@@ -76,6 +76,18 @@ def test_the_default_ridge_bears_nearly_dependent_features_in_float32(learner):
 
 
 @both
+def test_a_million_rows_in_float32(learner):
+    path = np.random.default_rng(0).integers(3, size=1_000_001)
+    state, next_state = np.float32([path[:-1], path[1:]])
+    data = lj.Transitions(state=state, reward=0.3 * state + 0.1, next_state=next_state)
+    value = learner(lj.features.OneHot(3), gamma=0.99, ridge=0.01).fit(data).check()
+    counts = np.bincount(3 * path[:-1] + path[1:]).reshape(3, 3)
+    matrix = np.diag(counts.sum(1) + 0.01) - 0.99 * counts
+    expected = np.linalg.solve(matrix, counts.sum(1) * [0.1, 0.4, 0.7])
+    np.testing.assert_allclose(value.weights, expected, rtol=3e-4)
+
+
+@both
 def test_a_ridge_that_rounding_swamps_is_singular(learner):
     def status(ridge):
         return learner(SIGMOIDS, gamma=0.9, ridge=ridge).fit(hops(np.float32, ROWS)).status

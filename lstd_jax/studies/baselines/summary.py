@@ -97,4 +97,4 @@ def _off_policy(runs: dict[str, xr.Dataset]) -> Iterator[tuple[str, str, bool]]:
 
 
 def _interval(values: xr.DataArray) -> str:
-    return "{estimate:.3g} ({low:.3g} to {high:.3g})".format(**lj.stats.mean(values))
+    return "{estimate:.3g} ({low:.3g} to {high:.3g})".format_map(lj.stats.mean(values))
