@@ -151,6 +151,12 @@ def _doubts(log: Log, returns: episodes.Returns, piece: np.ndarray) -> list[str]
             f"Episodes are cut off so soon that {returns.remaining.mean():.0%} of each return is "
             "the candidates' own estimate, so the held-out error is a weak test."
         )
+    cut = log.fields["first"] & log.fields["truncated"]
+    if cut.sum() > count_of_episodes / 2:
+        doubts.append(
+            "Most rows do not lead to the following one, so each counts as an episode, and the "
+            "start-state value is a mean over all states. If rows are shuffled, put them in order."
+        )
     low, high, _ = candidates.bounds_of(log.fields["state"][:: 1 + len(piece) // 10_000])
     if (
         jax.dtypes.canonicalize_dtype(float) == np.float32

@@ -60,7 +60,5 @@ def split(piece: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, n
     lengths = np.bincount(piece)
     drawn = random.permutation(len(lengths))
     drawn = drawn[np.cumsum(lengths[drawn]) <= SEARCH_ROWS]
-    held = max(2, round(_HELD_OUT_SHARE * len(drawn)))
-    return np.flatnonzero(np.isin(piece, drawn[held:])), np.flatnonzero(
-        np.isin(piece, drawn[:held])
-    )
+    held, fitted = np.split(drawn, [max(2, round(_HELD_OUT_SHARE * len(drawn)))])
+    return np.flatnonzero(np.isin(piece, fitted)), np.flatnonzero(np.isin(piece, held))

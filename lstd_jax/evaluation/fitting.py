@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import equinox as eqx
 import jax
 import numpy as np
+from tqdm.auto import tqdm
 
 from lstd_jax.features import FeatureMap
 from lstd_jax.io.logs.episodes import Fields
@@ -75,7 +76,7 @@ class Refits:
         # Sums add only in common coordinates, and unusual rows widen them: if so, go round again.
         while True:
             whitening, states = blank.system.whitening, []
-            for rows in groups:
+            for rows in tqdm(groups, "fitting all rows", leave=False, disable=None):
                 states.append(learn(learner, blank, chunks(fields, rows)))
                 blank = _replace(blank, blank.system, states[-1].system)
             if eqx.tree_equal(whitening, blank.system.whitening):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
 from lstd_jax.evaluation import fitting
 from lstd_jax.evaluation.candidates import RIDGES_PER_ROW, TRACE_DECAYS, Family
@@ -103,7 +104,8 @@ def _fit_all(
     """Settings and weights. There is one pass for each family and trace decay."""
     data = list(fitting.chunks(fields, rows))
     records, weights = [], []
-    for (index, family), decay in itertools.product(enumerate(families), TRACE_DECAYS):
+    passes = list(itertools.product(enumerate(families), TRACE_DECAYS))
+    for (index, family), decay in tqdm(passes, "candidates", leave=False, disable=None):
         learner = LSTD(family.features, gamma=gamma, trace_decay=decay, ridge=0.0)
         state = fitting.learn(learner, fitting.blank_state(learner, fields["state"][rows]), data)
         for size, ridge in itertools.product(family.sizes, RIDGES_PER_ROW):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import lstd_jax as lj
+from lstd_jax import evaluation
 from lstd_jax.evaluation import candidates, episodes, estimate, fitting, search
 from lstd_jax.io.logs import read_log
 
@@ -75,6 +76,14 @@ def test_warns_if_no_better_than_a_constant(small_search, monkeypatch):
     with pytest.warns(UserWarning, match="no better than a constant"):
         found = lj.evaluate(log, gamma=0.5, ends="truncated")
     assert "**Warning:** On held-out episodes" in found.summary
+
+
+def test_warns_that_shuffled_rows_have_no_start_states():
+    rows = np.random.default_rng(0).permutation(100)
+    log = read_log({"s": rows, "r": rows, "sp": rows + 1, "done": rows % 10 == 9})
+    returns, piece = episodes.Returns.of(log.fields, 0.3), episodes.pieces(log.fields["first"])
+    (doubt,) = evaluation._doubts(log, returns, piece)
+    assert "mean over all states" in doubt
 
 
 def test_constant_returns_are_no_cause_for_warning(small_search, monkeypatch):

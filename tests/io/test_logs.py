@@ -99,6 +99,9 @@ def test_nested_records(suffix, tmp_path):
         "obs act rew obs2 done trunc",
         "s a r sp is_terminal TimeLimit.truncated",
         "s a r s' dones timeouts",
+        "s a r ns done trunc",
+        "state_t action reward_t state_t+1 done trunc",
+        "state action reward state_after done trunc",
         "State Action Reward NextState Terminated Truncated",
         "state action reward new_obs terminations truncations",
         "obs action reward obs_next absorbing truncated",
@@ -116,6 +119,39 @@ def test_last_is_any_end():
 def test_done_is_not_terminal_at_a_timeout():
     arrays = BARE | {"next_state": CLEAN["next_state"], "timeouts": CLEAN["truncated"]}
     assert_reads_as(CLEAN, arrays | {"dones": ENDS})
+
+
+def test_an_end_that_done_does_not_flag_still_begins_an_episode():
+    arrays = BARE | {"next_state": CLEAN["next_state"], "done": CLEAN["terminated"]}
+    np.testing.assert_array_equal(read_log(arrays).fields["first"], STEP == 0)
+    assert_reads_as(CLEAN, arrays, time_limit=4)
+
+
+def test_torchrl_keeps_its_flags_with_the_next_state():
+    flags = {"done": ENDS, "terminated": CLEAN["terminated"]}
+    following = {"observation": CLEAN["next_state"], "reward": CLEAN["reward"]} | flags
+    arrays = {"observation": CLEAN["state"], "action": CLEAN["action"], "next": following}
+    assert_reads_as(CLEAN, arrays | dict.fromkeys(flags, np.zeros(9)))
+
+
+def test_gyms_info_names_a_time_limit_only_when_it_strikes(tmp_path):
+    frame = as_lists().drop(columns=["terminated", "truncated"]).assign(done=ENDS)
+    frame["info"] = [{"TimeLimit.truncated": True} if cut else {} for cut in CLEAN["truncated"]]
+    frame.to_json(tmp_path / "log.jsonl", orient="records", lines=True)
+    assert_reads_as(CLEAN, tmp_path / "log.jsonl")
+
+
+def test_single_settings_are_no_columns(tmp_path):
+    np.savez(tmp_path / "log.npz", **CLEAN, env="CartPole", seed=3, episodes=3, obs_dim=2)
+    assert_reads_as(CLEAN, tmp_path / "log.npz")
+
+
+def test_ends_that_the_flags_contradict_are_not_ignored_in_silence():
+    arrays = BARE | {"next_state": CLEAN["next_state"], "done": ENDS}
+    assert_reads_as({"terminated": ENDS}, arrays, ends="terminated")
+    with pytest.warns(UserWarning, match="not all read as truncated.*--last"):
+        assert_reads_as({"terminated": ENDS}, arrays, ends="truncated")
+    assert_reads_as({"truncated": ENDS}, arrays, ends="truncated", last="done")
 
 
 def test_columns_can_be_named():
@@ -188,11 +224,18 @@ def test_missing_rows_are_not_bridged():
     np.testing.assert_array_equal(data["next_state"], data["state"] + 1.5)
 
 
+def test_an_episode_that_loses_its_first_row_still_begins():
+    steps = np.tile([0, 5, 6, 7, 8], 2)
+    data = read_log({"obs": steps, "reward": steps, "step": steps}, ends="truncated").fields
+    assert data["row"][data["first"]].tolist() == [1, 6]
+
+
 def test_interleaved_and_shuffled_episodes_are_put_in_order():
     frame = flat(BARE).assign(done=CLEAN["terminated"], episode=EPISODE, step=STEP)
     interleaved = frame.sort_values("step", kind="stable")
     assert_reads_as(shifted(), interleaved.drop(columns="step"))
-    assert_reads_as(shifted(), interleaved.rename(columns={"episode": "env_id"}))
+    for lane in ["env_id", "agent"]:
+        assert_reads_as(shifted(), interleaved.rename(columns={"episode": lane}))
     assert_reads_as(
         shifted(), frame.iloc[[2, 5, 0, 8, 3, 1, 7, 6, 4]].set_index(["episode", "step"])
     )
@@ -224,6 +267,11 @@ def test_warns_of_a_hidden_time_limit():
     assert data["row"][data["truncated"]].tolist() == [3, 8, 15]
 
 
+def test_a_time_limit_ends_episodes_that_nothing_else_marks():
+    """As in D4RL's files that have no `timeouts`."""
+    assert_reads_as(shifted(), BARE | {"terminals": CLEAN["terminated"]}, time_limit=4)
+
+
 def test_warns_of_next_states_from_after_a_reset():
     states = np.array([0.0, 1, 2, 0, 1, 2, 0, 1, 2, 0])
     arrays = {"obs": states[:-1], "next_obs": states[1:], "reward": np.ones(9)}
@@ -233,9 +281,22 @@ def test_warns_of_next_states_from_after_a_reset():
     assert_reads_as({"next_state": [[1], [2]] * 3}, arrays, next_state=False)
 
 
-def test_warns_if_s_may_be_one_variable_of_several():
-    with pytest.warns(UserWarning, match="'S' alone"):
-        lj.read_transitions({"S": STEP, "I": STEP, "reward": STEP, "done": ENDS})
+@pytest.mark.parametrize(
+    ("arrays", "warning"),
+    [
+        ({"S": STEP, "I": STEP, "reward": STEP, "done": ENDS}, "'S' alone.* not 'I'"),
+        (BARE | {"prev_state": CLEAN["state"], "done": ENDS}, "not 'prev_state'"),
+        (BARE | {"to_state": CLEAN["next_state"], "done": ENDS}, "not 'to_state'"),
+        (flat().assign(state_speed=STEP), "not 'state_speed'"),
+        (BARE | {"masks": ~ENDS, "step": np.arange(9)}, "Not used: 'masks'"),
+        (BARE | {"done": np.roll(ENDS, 1), "episode": EPISODE}, "3 terminal rows are not the last"),
+        (BARE | {"step": [0, 1, 2, 3, 3, 4, 5, 6, 7]}, "same step as the row before"),
+        (pd.concat([flat(), *[flat().astype(float) * 0] * 3]).astype(float), "last 27 rows"),
+    ],
+)
+def test_signs_of_a_misreading_are_warned_of(arrays, warning):
+    with pytest.warns(UserWarning, match=warning):
+        lj.read_transitions(arrays)
 
 
 def test_d4rl_with_column_vectors(tmp_path):
@@ -290,6 +351,7 @@ def test_only_a_terminal_next_state_may_be_missing():
         (CLEAN, {"reward": "profit"}, "'profit', but the log has only"),
         (CLEAN, {"rewards": "reward"}, "must be one of"),
         (CLEAN, {"ends": "done"}, "ends must be one of"),
+        (CLEAN, {"time_limit": 2}, "time limit is 2 steps, but an episode has 4"),
         ([1, 2], {}, "not list"),
     ],
 )

@@ -35,6 +35,7 @@ SAVED = {
     "decimal commas": flat().to_csv(sep=";", decimal=","),
     "quoted decimal commas": flat().to_csv(decimal=","),
     "byte-order mark": "\ufeff" + TEXT,
+    "UTF-16": TEXT.replace(",", "\t").encode("utf-16"),
     "CRLF": TEXT.replace("\n", "\r\n"),
     "CR": TEXT.replace("\n", "\r"),
     "capitals": TEXT.upper(),
@@ -45,8 +46,9 @@ SAVED = {
     "blank rows": "\n" + HEADER + "\n" + ",,,,,,,\n \n".join(ROWS) + "\n\n",
     "title": "Run 7: state, reward, and more\nreward,shaped\n\n" + TEXT,
     "title with semicolons": "Pendulum, 3 May;;;;;;;\n" + TEXT.replace(",", ";"),
+    "title as wide as the header": "Reward,for,each,step,of,the,first,run\n" + TEXT,
     "comments": "# made today\n" + HEADER + "# first\n" + "".join(ROWS),
-    "repeated header": HEADER + "".join(ROWS[:3]) + HEADER + "".join(ROWS[3:]),
+    "repeated header": HEADER + "# a\n" + "".join(ROWS[:3]) + HEADER + "".join(ROWS[3:]),
     "flags as numbers": TEXT.replace("True", "1.0").replace("False", "0"),
     "mixed flags": TEXT.replace("True", "1.0", 1).replace("False", "false"),
     "typographic minus": TEXT.replace("-", "−"),
@@ -74,6 +76,12 @@ def saved(tmp_path):
 @pytest.mark.parametrize("way", SAVED)
 def test_same_as_a_clean_file(way, saved):
     assert_reads_as(CLEAN, saved(SAVED[way]))
+
+
+@pytest.mark.parametrize("reward", ["0.5", "0,5"])
+@pytest.mark.parametrize("cell", ["[[1,2],[3,4]]", "((1,2), 3,4)", "[1,2,3,4]", "[1,0 2 3 4,0]"])
+def test_commas_in_nested_whole_numbers_are_not_decimal(cell, reward, saved):
+    assert_reads_as({"state": [[1, 2, 3, 4]]}, saved(f"s;r;sp\n{cell};{reward};{cell}\n"))
 
 
 def test_chunks_of_different_kinds_join_up(saved, monkeypatch):
@@ -123,7 +131,7 @@ def test_an_ambiguous_mark_needs_a_word(mark, saved):
         ("".join(ROWS), "log.csv", "needs a header"),
         (TEXT.replace(".", ","), "log.csv", "line 2 has 13 cells, but the header on line 1 has 8"),
         (TEXT.replace("state_1", "state_0"), "log.csv", "more than one column"),
-        (TEXT.encode("utf-16"), "log.csv", "not UTF-8"),
+        (("Größe\n" + TEXT).encode("cp1252"), "log.csv", "not UTF-8"),
         ('{"obs": 1, "reward": 1}\n{"obs": 2,', "log.jsonl", "line 2 is not one JSON object"),
         ('{"obs": 1, "reward": 1}\n{"obs": 2}', "log.jsonl", r"line 2\), column 'reward' is empty"),
         ("[" * 100_000, "log.jsonl", "line 1 is not one JSON object"),

@@ -16,7 +16,7 @@ from lstd_jax.arguments import choice, count
 from lstd_jax.io.archive import unless_damaged
 from lstd_jax.io.logs import arrays, cells, episodes, fields, names, text
 from lstd_jax.io.logs.episodes import Fields, Remarks
-from lstd_jax.io.logs.table import Table, listed, shown
+from lstd_jax.io.logs.table import Column, Table, listed, shown
 from lstd_jax.transitions import Transitions
 
 __all__ = ["read_transitions"]
@@ -59,7 +59,8 @@ def read_transitions(
         source: A DataFrame, a dict of arrays, or the path of a CSV, TSV, Parquet, JSON lines, NPZ
             or HDF5 file or of a Minari folder.
         ends: `"terminated"` or `"truncated"`: how episodes end, if no flag in the log says.
-        time_limit: Episodes that reach this many steps are truncated, whatever else says.
+        time_limit: Episodes that reach this many steps are truncated, whatever else says. Where
+            only flags mark the episodes, a new one also begins there.
         decimal: `"."` or `","`, for text whose numbers do not show which it is.
         **columns: The column for `state`, `next_state`, `action`, `reward`, `terminated`,
             `truncated`, `done`, `last`, `start`, `episode`, `step`, `lane`, `weight` or `ratio`.
@@ -97,20 +98,22 @@ def read_log(
         fields.check_sizes(roles)
         _drop_impostors(table, roles, given, guessed, remarks)
         used = {column for chosen in roles.values() for column in chosen}
-        unused = [column.name for column in table.columns if column not in used and column.name]
+        unused = [column for column in table.columns if column not in used and column.name]
+        _warn_of_unused(unused, roles, given, remarks)
         roles = fields.lanes_end_to_end(roles, remarks)
         data, dimensions = fields.read_fields(table, roles)
         if "state" not in given and "next_state" not in roles and len(roles["state"]) > 1:
             fields.refuse_hidden_next_state(data["state"], dimensions)
         if "step" in data and "step" not in given and not episodes.counts_steps(data):
-            name = roles.pop("step")[0].name
-            remarks.warnings.append(f"Column {shown(name)} does not count steps and was not used.")
-            unused.append(name)
+            step = roles.pop("step")
+            remarks.warnings.append(f"Column {listed(step)} does not count steps and was not used.")
+            unused += step
             del data["step"]
         data = episodes.in_time_order(data, remarks)
         episodes.mark_ends(data, ends, time_limit, remarks)
         if "next_state" in data:
             fields.require_next_states(table, roles, data)
+            fields.warn_of_unfilled_rows(data, remarks)
 
     if "next_state" not in data:
         if roles.keys() <= {"state", "action", "reward"}:
@@ -118,9 +121,9 @@ def read_log(
         data = episodes.with_next_states(data, remarks)
         if not len(data["reward"]):
             raise ValueError("no row of the log has a next state or a successor in its episode")
-    _warn_of_unused(unused, roles, given, remarks)
-    found = {role: [column.name for column in roles[role]] for role in names.ROLES if role in roles}
-    return Log(table.format, data, dimensions, found | {"not used": unused}, remarks)
+    chosen = {role: roles[role] for role in names.ROLES if role in roles} | {"not used": unused}
+    found = {role: [column.name for column in each] for role, each in chosen.items()}
+    return Log(table.format, data, dimensions, found, remarks)
 
 
 @contextlib.contextmanager
@@ -195,15 +198,25 @@ def _drop_impostors(
 
 
 def _warn_of_unused(
-    unused: list[str], roles: names.Roles, given: Mapping[str, Any], remarks: Remarks
+    unused: list[Column], roles: names.Roles, given: Mapping[str, Any], remarks: Remarks
 ) -> None:
+    """Point out the columns whose names suggest that the log is misread without them."""
+    unused = [column for column in unused if column.shape[:1] == roles["reward"][0].shape[:1]]
     for role in ("weight", "ratio"):
-        if role in map(names.key, unused):
+        if any(names.key(column.name) == role for column in unused):
             remarks.warnings.append(f"The log's {role} is used only if named: {role}= in Python.")
-    state = roles["state"][0].name
-    doubtful = "state" not in given and "next_state" not in roles and names.key(state) == "s"
-    if doubtful and any(map(names.may_be_state, unused)):
+    masks = [column for column in unused if names.means_going_on(column.name)]
+    if masks and not roles.keys() & {"terminated", "done"}:
         remarks.warnings.append(
-            f"Column {shown(state)} alone was taken as the state. "
-            f"If it has other columns, use {names.option('state')}."
+            f"Not used: {listed(masks)}. If that is 0 where episodes terminate, add a column "
+            "`terminated` that is true there."
+        )
+    # A lone S may be one variable of several, as in an epidemic's S, I and R.
+    lone = "next_state" not in roles and names.key(roles["state"][0].name) == "s"
+    suspicious = names.may_be_state if lone else names.resembles_state
+    others = [column for column in unused if suspicious(column.name)]
+    if others and not given.keys() & {"state", "next_state"}:
+        remarks.warnings.append(
+            f"{listed(roles['state'])} alone was taken as the state, and not {listed(others)}. "
+            f"If that is wrong, use {names.option('state')} and {names.option('next_state')}."
         )

@@ -31,6 +31,7 @@ _UNDECIDED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _PRINTING = re.compile(r"[\w.]+\(|,\s*(dtype|device|weak_type|grad_fn|requires_grad)=[^,)]*")
 _BRACKETS = str.maketrans("[]()", "    ")
 _COMMA_IN_NUMBER = re.compile(r"(?<=\d),(?=\d)")
+_COMMA_AT_BRACKET = re.compile(r"[\])],|,\s*[\[(]")
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -71,9 +72,9 @@ def require_finite(table: Table, column: Column, values: np.ndarray, needed: Any
         raise ValueError(f"{table.place(row, column)} {fault}, where a number is needed")
 
 
-def scalars(table: Table, column: Column, *, is_flag: bool = False) -> np.ndarray:
-    """A column with one number a row."""
-    values = numbers(table, column, is_flag=is_flag)
+def scalars(table: Table, column: Column, **options: bool) -> np.ndarray:
+    """A column with one number a row. The options are those of `numbers`."""
+    values = numbers(table, column, **options)
     if values.shape[1] != 1:
         raise ValueError(
             f"column {shown(column.name)} must have one number a row, not {values.shape[1]}"
@@ -83,7 +84,10 @@ def scalars(table: Table, column: Column, *, is_flag: bool = False) -> np.ndarra
 
 def flags(table: Table, column: Column) -> np.ndarray:
     """A column of true and false."""
-    values = scalars(table, column, is_flag=True)
+    # Gym's `info` has its key for a time limit only at the step that reaches it.
+    sparse = column.name.endswith("TimeLimit.truncated")
+    values = scalars(table, column, is_flag=True, may_be_missing=sparse)
+    values = np.where(np.isnan(values), 0, values)
     wrong = (values != 0) & (values != 1)
     if wrong.any():
         row = wrong.argmax()
@@ -150,7 +154,7 @@ def _cell(cell: Any, decimal: str | None) -> list[float]:
     if isinstance(cell, str):
         text = _tidy(cell)
         if text.endswith("]") or (text.endswith(")") and not _is_accounting(text, decimal)):
-            return _vector(text)
+            return _vector(text, decimal)
         return [] if text.lower() in _MISSING else [_number(text, decimal)]
     if cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell)):
         return []
@@ -197,12 +201,14 @@ def _number(text: str, decimal: str | None) -> float:
     raise ValueError("is not a number")
 
 
-def _vector(text: str) -> list[float]:
+def _vector(text: str, decimal: str | None) -> list[float]:
     """A printed list, tuple or array."""
     inside = (_PRINTING.sub(" ", text) if "(" in text else text).translate(_BRACKETS)
     if "," in inside and "." not in inside and (";" in inside or len(inside.split()) > 1):
-        # Something else separates the numbers, so a comma between digits is a decimal one.
-        inside = _COMMA_IN_NUMBER.sub(".", inside)
+        # Where something else separates the numbers, a comma between digits is a decimal one.
+        pointed = _COMMA_IN_NUMBER.sub(".", inside)
+        if "," not in pointed or (decimal == "," and not _COMMA_AT_BRACKET.search(text)):
+            inside = pointed
     words = inside.replace(",", " ").replace(";", " ").split()
     try:
         return list(map(float, words))

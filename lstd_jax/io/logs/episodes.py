@@ -64,14 +64,23 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
     flagged = "terminated" in fields or "done" in fields
 
     stops = final | _before(_changes(fields, ["lane"], slice(None)))
-    marked = _marked_ends(fields) & ~stops | fields.get("last", never) | fields.get("done", never)
+    marked = _marked_ends(fields) & ~stops | fields.get("last", never)
+    is_marked = marked.any() or "last" in fields
     jumps = _jumps(fields) & ~stops
     # Where something else shows the episodes, a jump within one is a gap and no end.
-    ended = terminal | timeout | (marked if marked.any() or "last" in fields else jumps)
+    ended = terminal | timeout | fields.get("done", never) | (marked if is_marked else jumps)
+    if time_limit is not None and not is_marked and "next_state" not in fields:
+        timeout = timeout | (_positions(ended | stops) % time_limit == 0)
+        ended |= timeout
     gaps = (jumps | _skipped_steps(fields)) & ~ended & ~stops
+    if is_marked and (early := terminal & ~marked & ~stops).any():
+        remarks.warnings.append(
+            f"By the log's ids, counters or starts, {early.sum():,} terminal rows are not the last "
+            "of their episodes. Each was read as an end. Are the flags a row late, are episodes "
+            "padded, or does the counter run backwards?"
+        )
 
-    first = np.append(True, (ended | stops)[:-1])
-    position = np.arange(rows) - np.maximum.accumulate(np.where(first, np.arange(rows), 0)) + 1
+    position = _positions(ended | stops)
     if not flagged:
         # A lane's last row ends an episode too, unless a flag for ends says that it does not.
         ended |= stops & ("last" not in fields) & (~final | (ends is not None))
@@ -85,9 +94,17 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
         if ends is not None:
             terminal = unexplained & (ends == "terminated")
             remarks.notes.append(f"Ends that no flag explains were read as {ends}.")
-    elif ends is not None:
-        remarks.notes.append("The log's own flags say how episodes end, so `ends` was not used.")
+    elif ends is not None and (ended & ~timeout & (terminal != (ends == "terminated"))).any():
+        remarks.warnings.append(
+            f"The log's own flags say how episodes end, so they were not all read as {ends}. To "
+            "overrule a flag, name its column with --last (last= in Python)."
+        )
     if time_limit is not None:
+        # One row more is an episode's final state, logged as a row of its own.
+        if position.max() > time_limit + 1:
+            raise ValueError(
+                f"the time limit is {time_limit:,} steps, but an episode has {position.max():,}"
+            )
         terminal = terminal & (position < time_limit)
         remarks.notes.append(f"Episodes that reach {time_limit:,} steps were read as truncated.")
 
@@ -99,9 +116,11 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
             "environment had already reset, leave the next states out with an empty --next-state "
             "(next_state=False in Python)."
         )
+    if "step" in fields and "next_state" not in fields:
+        _warn_of_repeated_steps(fields["step"], ended | stops, remarks)
     if gaps.any():
         remarks.notes.append(f"The stream breaks within an episode in {gaps.sum():,} places.")
-    fields["terminated"], fields["first"] = terminal, first
+    fields["terminated"], fields["first"] = terminal, position == 1
     fields["truncated"] = (ended | gaps | stops & ~final) & ~terminal
 
 
@@ -118,7 +137,18 @@ def with_next_states(fields: Fields, remarks: Remarks) -> Fields:
         f"Truncated rows with no successor were dropped: {dropped.sum():,}."
     )
     shifted = fields | {"next_state": next_state, "truncated": truncated}
-    return {role: values[~dropped] for role, values in shifted.items()}
+    kept = {role: values[~dropped] for role, values in shifted.items()}
+    # An episode whose first row is dropped still begins somewhere.
+    return kept | {"first": np.diff(np.cumsum(fields["first"])[~dropped], prepend=0) > 0}
+
+
+def _warn_of_repeated_steps(step: np.ndarray, ended: np.ndarray, remarks: Remarks) -> None:
+    if repeats := (_before(np.diff(step) == 0) & ~ended).sum():
+        remarks.warnings.append(
+            f"{repeats:,} rows have the same step as the row before, and were read as following "
+            "it. If they are other agents' or environments', name the column that tells them "
+            "apart with --lane (lane= in Python)."
+        )
 
 
 def _warn_of_time_limit(lengths: np.ndarray, longest: int, remarks: Remarks) -> None:
@@ -129,6 +159,12 @@ def _warn_of_time_limit(lengths: np.ndarray, longest: int, remarks: Remarks) -> 
             f"length, {longest:,} steps, which looks like a time limit. If it is one, say "
             f"--time-limit {longest} (time_limit= in Python)."
         )
+
+
+def _positions(ended: np.ndarray) -> np.ndarray:
+    """Each row's place in its episode, from 1."""
+    rows = np.arange(len(ended))
+    return rows - np.maximum.accumulate(np.where(np.roll(ended, 1), rows, 0)) + 1
 
 
 def _before(changes: np.ndarray) -> np.ndarray:

@@ -12,6 +12,8 @@ from lstd_jax.io.logs.episodes import Fields, Remarks
 from lstd_jax.io.logs.names import Roles, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown, within_limit
 
+_MANY_BLANK_ROWS = 20
+
 
 def check_sizes(roles: Roles) -> None:
     """Refuse columns that are too large or of unequal length, before any is unpacked."""
@@ -107,6 +109,18 @@ def require_next_states(table: Table, roles: Roles, fields: Fields) -> None:
         for column in roles["next_state"]:
             values = cells.numbers(table, column, may_be_missing=True)
             cells.require_finite(table, column, values, needed)
+
+
+def warn_of_unfilled_rows(fields: Fields, remarks: Remarks) -> None:
+    """A replay buffer that was saved before it was full ends in rows of zeros."""
+    state = fields["state"]
+    filled = state.any(1) | fields["next_state"].any(1) | (fields["reward"] != 0)
+    blank = len(state) - 1 - fields["row"][filled | fields["terminated"]].max(initial=-1)
+    if blank >= _MANY_BLANK_ROWS:
+        remarks.warnings.append(
+            f"The last {blank:,} rows hold only zeros. If they are the unfilled part of a replay "
+            "buffer, leave them out."
+        )
 
 
 def refuse_hidden_next_state(state: np.ndarray, names: list[str]) -> None:

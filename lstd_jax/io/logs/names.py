@@ -9,7 +9,7 @@ from lstd_jax.io.logs.table import Column, listed, shown
 
 # Names without case or punctuation. Those after a bar count only if none before it is there.
 _USUAL = {
-    "reward": "reward rewards rew rews | r rt nextreward",
+    "reward": "reward rewards rew rews | r rt rewardt nextreward",
     "terminated": "terminated terminal terminals termination terminations absorbing isterminal"
     " isterminated | term nextterminated",
     "truncated": "truncated truncation truncations timeout timeouts istruncated | trunc"
@@ -21,7 +21,7 @@ _USUAL = {
     " episodenum episodeno | ep epid epsid trajectory trajectoryid traj trajid trial game | id",
     "step": "step steps timestep timesteps stepid stepindex stepidx stepnumber stepcount"
     " episodestep frameindex | t | time",
-    "lane": "env envid envindex envidx worker workerid | run runid | seed",
+    "lane": "env envid envindex envidx worker workerid | agent agentid | run runid | seed",
     "action": "action actions act acts acs | a",
     "state": "state states obs observation observations currentstate | s st",
 }
@@ -35,6 +35,9 @@ _NEVER_STATE = re.compile(
     r"|globalstep|totalsteps?|gamma|discounts?|masks?|notdones?|epsilon|notes?|comments?|infos?"
     r"|(episode|total|cum|cumulative)?(returns?|rewards?)|values?|logp|logprobs?|actionprobs?"
 )
+_NEXT = re.compile(r"next|^new|(prime|new|after|tp1)(?=\d*$)|(?<=^s)p(?=\d*$)|^n(?=s\d*$)")
+_LIKE_STATE = re.compile(r".*(state|obs|successor).*|(n?s|next)\d*")
+_GOING_ON = re.compile(r"notdones?|nonterminals?|masks?|discounts?")
 
 ROLES = (*_USUAL, "next_state", "weight", "ratio")
 
@@ -73,7 +76,13 @@ def assign(columns: Sequence[Column], given: Mapping[str, Any]) -> tuple[Roles, 
     successors = _successors(keys)
     for role in _USUAL:
         if role not in roles:
-            roles[role] = _usual(role, {c: k for c, k in free().items() if c not in successors})
+            # A file may keep one number, such as its seed or its count of episodes.
+            usable = {c: k for c, k in free().items() if c.shape and c not in successors}
+            roles[role] = _usual(role, usable)
+            if role in ("terminated", "truncated", "done"):
+                # Beside `next/done`, as in TorchRL, `done` is about the state the row starts in.
+                later = [c for c in free() if successors.get(c) in map(keys.get, roles[role])]
+                roles[role] = later or roles[role]
     if not roles["reward"]:
         raise ValueError(
             f"the log has no reward among its columns {listed(columns)}; it needs a header, and "
@@ -106,6 +115,16 @@ def may_be_state(name: str) -> bool:
     if not name.strip("# ") or name.startswith(("info/", "infos/", "metadata/")):
         return False
     return not _NEVER_STATE.fullmatch(key(name))
+
+
+def resembles_state(name: str) -> bool:
+    """Whether a column is named like a state of some kind, such as `prev_obs` or `s1`."""
+    return may_be_state(name) and bool(_LIKE_STATE.fullmatch(key(name)))
+
+
+def means_going_on(name: str) -> bool:
+    """Whether a column is named like one that is 0 at the end of an episode."""
+    return bool(_GOING_ON.fullmatch(key(name)))
 
 
 def option(role: str) -> str:
@@ -167,7 +186,7 @@ def _successors(keys: Mapping[Column, str]) -> dict[Column, str]:
     """The columns that hold the next value of something, with the key of that something."""
     present, found = set(keys.values()), {}
     for column, name in keys.items():
-        base = re.sub(r"next|^new|(prime|new|tp1)(?=\d*$)|(?<=^s)p(?=\d*$)", "", name, count=1)
+        base = _NEXT.sub("", name, count=1)
         stem = name.removesuffix("2")
         if re.fullmatch(_STATE_STEM, stem) and stem in present and f"{stem}1" not in present:
             base = stem  # s and s2, obs and obs2
@@ -193,7 +212,7 @@ def _following(state: Sequence[str], candidates: Mapping[Column, str]) -> list[C
     if stray := [c for match in matches for c in match] or _usual("state", candidates):
         raise ValueError(
             f"the columns {listed(stray)} look like a next state, but do not match the state's "
-            f"one for one; name them with {option('next_state')}"
+            f"one for one; name them with {option('state')} and {option('next_state')}"
         )
     return []
 

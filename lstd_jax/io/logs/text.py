@@ -1,5 +1,6 @@
 """Logs in text: delimited tables, and JSON lines."""
 
+import codecs
 import contextlib
 import csv
 import itertools
@@ -80,8 +81,11 @@ def read_json_lines(path: Path, decimal: str | None) -> Table:
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
+    with path.open("rb") as raw:
+        # Excel's "Unicode text" and PowerShell's redirection write UTF-16.
+        wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding="utf-16" if wide else "utf-8-sig", newline="") as file:
             yield file
     except UnicodeDecodeError:
         raise ValueError(
@@ -117,15 +121,18 @@ def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str
                     records.append((reader.line_num, record))
         widths = [len(record) for _, record in records]
         usual = max(set(widths), key=widths.count, default=0)
-        for line, record in records:
+        for (line, record), (_, below) in itertools.pairwise([*records, (0, [])]):
             words = list(filter(_LETTER.search, record))
+            tops_numbers = any(cell.strip() and not _LETTER.search(cell) for cell in below)
             reward = len(record) - record.count("") > 1 and any(map(is_reward, words))
             fits = usual > 1 and len(record) == usual
-            rank = (reward, separator != " " and len(record) > 1, fits, len(words), -line)
+            separated = separator != " " and len(record) > 1
+            rank = (reward, separated, fits, tops_numbers, len(words), -line)
             found.append((rank, separator, line, record))
     if not found:
         raise ValueError("the log is empty")
-    _, separator, line, header = max(found, key=lambda candidate: candidate[0])
+    _, separator, _, header = max(found, key=lambda candidate: candidate[0])
+    line = min(line for _, _, line, record in found if record == header)  # It may be repeated.
     if separator == " " and header[0] == "#":  # as numpy.savetxt writes it
         header = header[1:]
     return separator, line, header
