@@ -24,10 +24,9 @@ def test_the_dictionary_and_the_error_are_the_papers(novelty, most):
     assert final.mae <= most < early.mae
 
 
-def test_the_two_filters_agree_before_rounding_piles_up():
-    mae = stability.measure(seeds=1, steps=100).isel(step=-1)
-    assert mae.notnull().all()
-    np.testing.assert_allclose(*mae.transpose("filter", ...), rtol=0.02)
+def test_both_filters_follow_float64_before_rounding_piles_up():
+    error = stability.measure(seeds=1, steps=200)
+    assert ((error > 0) & (error < 0.01)).all()
 
 
 def made_up(errors, sizes=(100, 120, 125)):
@@ -37,8 +36,9 @@ def made_up(errors, sizes=(100, 120, 125)):
         (method.KERNEL_METHODS | method.BASELINES).items(), range(4)
     ):
         weights = sizes if name in method.KERNEL_METHODS else [343] * 3
+        best = np.median(each.ridges)
         for ridge, i in itertools.product(each.ridges, range(3)):
-            mae = errors.get(name, [1.0] * 3)[i] * (1 + seed / 100) * (1 if ridge == 1e-3 else 9)
+            mae = errors.get(name, [1.0] * 3)[i] * (1 + seed / 100) * (1 if ridge == best else 9)
             rows.append((name, ridge, seed, COUNTS[i], weights[i], mae, "OK"))
     columns = ["method", "ridge", "seed", "transitions", "weights", "mae", "status"]
     return pd.DataFrame(rows, columns=columns)
@@ -50,7 +50,7 @@ def verdicts(section):
 
 def test_each_baseline_gets_its_best_ridge():
     best = method.at_best_ridges(made_up({}))
-    assert (best["ridge"] == 1e-3).all()
+    assert (best["ridge"].sel(learner="RBF 144, BRM") == 1e-3).all()
     assert (best["mae"] < 1.1).all()
 
 
@@ -76,7 +76,7 @@ def test_the_summary_and_figures_count_broken_filters():
     axes = {"seed": range(4), "ridge": ["forgotten", "kept"], "filter": list(stability.FILTERS)}
     mae = xr.DataArray(np.full((4, 2, 2, 3), 0.03), axes | {"step": COUNTS})
     mae[:2, 0, 1, -1] = [np.nan, 50]
-    assert verdicts(summary.steadiness(mae)) == ["holds", "no difference"]
+    assert verdicts(summary.steadiness(mae)) == ["holds", "both survive"]
     assert "| 0 of 4 | 0.03 | 2 of 4 |" in summary.summarise(method.FULL, made_up({}), mae)
 
     best = method.at_best_ridges(made_up({}))

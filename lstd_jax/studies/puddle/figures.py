@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 import lstd_jax as lj
@@ -30,6 +31,9 @@ def errors(mae: xr.DataArray) -> Figure:
         lj.plots.curves(shown, "transitions", hue="learner", ax=ax)
         ax.set(title=title, xscale="log", yscale="log", ylabel="")
     axes[0].set(ylabel="mean absolute error")
+    axes[0].yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes[0].yaxis.set_major_formatter("{x:g}")
+    axes[0].yaxis.set_minor_formatter(ticker.NullFormatter())
     return figure
 
 
@@ -68,5 +72,5 @@ def stability(mae: xr.DataArray) -> Figure:
         lj.plots.curves(shown, "step", hue="filter", statistic=lj.stats.median, ax=ax)
         ax.set(yscale="log", ylabel="")
         ax.set_title(f"Ridge {fate}", pad=10)
-    axes[0].set(ylabel="mean absolute error, in float32")
+    axes[0].set(ylabel="distance of float32 from float64")
     return figure

@@ -17,7 +17,8 @@ ENV = lj.envs.PuddleGrid()
 GAMMA = 0.99
 LENGTHSCALE = 0.1  # The paper's kernel is exp(−|x − y|²/σ), with σ = 0.02.
 RIDGE = 1e-3
-BASELINE_RIDGES = (1e-5, 1e-3, 1e-1)
+RBF_RIDGES = (1e-5, 1e-3, 1e-1)
+CMAC_RIDGE = 1e-5  # The best of those in a pilot, and within 3% of the next. Its solves are costly.
 PAPER_SIZES = {0.1: 122, 0.01: 202}
 CAPACITIES = {0.1: 144, 0.01: 232}
 
@@ -77,7 +78,8 @@ def chosen_first(novelty: float) -> Method:
 
 def baseline(kind: Callable[..., lj.Learner], features: lj.features.FeatureMap) -> Method:
     """Fixed features, under the Bellman residual as in the paper or under the fixed point."""
-    return Method(lambda _, ridge: kind(features, gamma=GAMMA, ridge=ridge), BASELINE_RIDGES)
+    ridges = (CMAC_RIDGE,) if isinstance(features, lj.features.Tiles) else RBF_RIDGES
+    return Method(lambda _, ridge: kind(features, gamma=GAMMA, ridge=ridge), ridges)
 
 
 _FEATURES = {

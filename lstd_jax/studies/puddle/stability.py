@@ -1,10 +1,12 @@
 """Givens rotations against recursive least squares, on the same ill-conditioned rows in float32.
 
 Both solve the Bellman equations of the 2-D Hop-world on 6×6 wide Gaussians, with forgetting.
+They are judged against the same equations solved in float64, so that only rounding counts.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,40 +52,47 @@ FILTERS = {
 
 
 def measure(seeds: int, steps: int) -> xr.DataArray:
-    """The error against the true value, by seed, filter, fate of the ridge and step."""
-    points = ENV.evaluation_states()
-    truth, encoded = ENV.true_value(points, GAMMA), FEATURES(points)
+    """Each filter's distance from the float64 value, by seed, fate of the ridge, filter and step."""
+    with jax.enable_x64(True):
+        keys = jax.vmap(jax.random.key)(jnp.arange(seeds))
+        run = jax.vmap(jax.vmap(functools.partial(_run, steps=steps), (None, 0)), (0, None))
+        errors = np.asarray(jax.jit(run)(keys, np.array([False, True])))
+    axes = {
+        "seed": np.arange(seeds),
+        "ridge": ["forgotten", "kept"],
+        "filter": list(FILTERS),
+        "step": np.arange(1, _POINTS + 1) * steps // _POINTS,
+    }
+    return xr.DataArray(errors, axes, name="error")
 
-    def run(key: PRNGKeyArray, kept: Array) -> dict[str, Array]:
-        data = lj.rollout(key, ENV, steps=steps)
-        # A kept ridge gets back what it loses, along one axis at each step.
-        top_up = kept * (_M * (1 - FORGETTING) * RIDGE) ** 0.5
 
-        def errors(way: Filter) -> Array:
-            def step(state: Array, t: Array) -> tuple[Array, None]:
-                discount = jnp.where(data.terminated[t], 0, GAMMA)
-                h = FEATURES(data.state[t]) - discount * FEATURES(data.next_state[t])
-                state = way.add(state, jnp.append(h, data.reward[t]).astype(np.float32), FORGETTING)
-                axis = jnp.arange(_M + 1) == t % _M
-                return way.add(state, (top_up * axis).astype(np.float32), 1.0), None
+def _run(key: PRNGKeyArray, kept: Array, steps: int) -> Array:
+    data, encoded = lj.rollout(key, ENV, steps=steps), FEATURES(ENV.evaluation_states())
+    # A kept ridge gets back what it loses, along one axis at each step.
+    top_up = kept * (_M * (1 - FORGETTING) * RIDGE) ** 0.5
 
-            def stretch(state: Array, times: Array) -> tuple[Any, Array]:
-                state, _ = jax.lax.scan(step, state, times)
-                return state, jnp.abs((encoded * way.weights(state)).sum(1) - truth).mean()
+    def stretch(states: tuple[Array, list[Array]], times: Array) -> tuple[tuple, Array]:
+        exact, filtered = states
+        rows = data[times]
+        h = FEATURES(rows.state) - GAMMA * ~rows.terminated[:, None] * FEATURES(rows.next_state)
+        axes = top_up * jax.nn.one_hot(times % _M, _M + 1)
+        pairs = jnp.stack([jnp.column_stack([h, rows.reward]), axes], axis=1).astype(np.float32)
 
-            times = jnp.arange(steps).reshape(_POINTS, -1)
-            return jax.lax.scan(stretch, jnp.asarray(way.start, np.float32), times)[1]
+        fading = FORGETTING ** ((times[-1] - times) / 2)
+        faded = (fading[:, None, None] * pairs).reshape(-1, _M + 1)
+        exact = lj.linalg.block_update(FORGETTING ** (len(times) / 2) * exact, faded)
+        errors = []
+        for i, way in enumerate(FILTERS.values()):
+            filtered[i], _ = jax.lax.scan(functools.partial(_step, way), filtered[i], pairs)
+            gap = way.weights(filtered[i]) - FILTERS["Givens"].weights(exact)
+            errors.append(jnp.abs(encoded @ gap).mean())
+        return (exact, filtered), jnp.stack(errors)
 
-        return {"mae": jnp.stack([errors(way) for way in FILTERS.values()])}
+    starts = [jnp.asarray(way.start, np.float32) for way in FILTERS.values()]
+    start = jnp.asarray(FILTERS["Givens"].start), starts
+    return jax.lax.scan(stretch, start, jnp.arange(steps).reshape(_POINTS, -1))[1].T
 
-    dims = {"mae": ["filter", "step"]}
-    result = lj.sweep(run, seeds=seeds, grid={"kept": [0.0, 1.0]}, dims=dims, progress=False)
-    return (
-        result["mae"]
-        .rename(kept="ridge")
-        .assign_coords(
-            ridge=["forgotten", "kept"],
-            filter=list(FILTERS),
-            step=np.arange(1, _POINTS + 1) * steps // _POINTS,
-        )
-    )
+
+def _step(way: Filter, state: Array, pair: Array) -> tuple[Array, None]:
+    equation, top_up = pair
+    return way.add(way.add(state, equation, FORGETTING), top_up, 1.0), None

@@ -88,15 +88,16 @@ def steadiness(mae: xr.DataArray) -> str:
         each = mae.sel(ridge=fate)
         broken = (~(each <= _BROKEN)).any("step").sum("seed").values
         final = lj.stats.median(each.isel(step=-1), failed="worst")["estimate"].values
-        verdict = "no difference" if broken[0] == broken[1] else _verdict(broken[0] < broken[1])
+        verdict = _verdict(broken[0] < broken[1]) if broken.any() else "both survive"
         cells = [f"{n} of {mae.sizes['seed']}" for n in broken]
         rows.append([fate, cells[0], float(final[0]), cells[1], float(final[1]), verdict])
     return _section(
         "Claim 4: QR is more stable than recursive least squares (RLS)",
         f"The paper does not test this. Here both take the same {mae['step'].values[-1]:,} Bellman "
         f"equations of the 2-D Hop-world in float32, on 6×6 Gaussians of lengthscale 0.5, with "
-        f"forgetting {stability.FORGETTING} and ridge {stability.RIDGE:g}. A run breaks if its "
-        f"error is ever above {_BROKEN:g}, or not a number. Final errors are medians.\n\n"
+        f"forgetting {stability.FORGETTING} and ridge {stability.RIDGE:g}. The error is the "
+        "mean distance from the value that float64 gives. A run breaks if it is ever above "
+        f"{_BROKEN:g}, or not a number. Final errors are medians.\n\n"
         "![Error against steps](stability.png)",
         ["ridge", "Givens breaks", "its final error", "RLS breaks", "its final error", "verdict"],
         rows,
@@ -105,15 +106,16 @@ def steadiness(mae: xr.DataArray) -> str:
 
 def _setting(design: Design, results: pd.DataFrame) -> str:
     outcomes = ", ".join(f"{n:,} {name}" for name, n in results["status"].value_counts().items())
-    ridges = ", ".join(f"{ridge:g}" for ridge in method.BASELINE_RIDGES)
+    ridges = ", ".join(f"{ridge:g}" for ridge in method.RBF_RIDGES)
     caution = "" if design == method.FULL else " **This is the quick form: verdicts mean little.**"
     return (
         "# Puddle world: online sparse LS-SVM against CMAC and RBFs\n\n"
         f"Each of {design.seeds} seeds draws {design.episodes} episodes of the optimal policy, "
         f"with γ = {method.GAMMA}. LS-SVM has the paper's settings: ridge {method.RIDGE:g}, "
         f"lengthscale {method.LENGTHSCALE}, and only next states admitted. A dictionary chosen "
-        "first has seen all the states in advance. Each baseline gets the best of the ridges "
-        f"{ridges}, chosen with hindsight, which favours it. Fits: {outcomes}.{caution}\n\n"
+        "first has seen all the states in advance. The RBFs get the best of the ridges "
+        f"{ridges}, chosen with hindsight, which favours them. CMAC gets {method.CMAC_RIDGE:g}, "
+        f"the best of those in a pilot. Fits: {outcomes}.{caution}\n\n"
         "![Error against transitions, with 95% intervals](errors.png)"
     )
 
