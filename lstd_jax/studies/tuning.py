@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Array, PRNGKeyArray
 from matplotlib.figure import Figure
+from tqdm.auto import tqdm
 
 import lstd_jax as lj
 from lstd_jax.io.report import Report, markdown_table
@@ -37,7 +38,8 @@ PAPER = Sample([5000], lanes=40, lane_length=4096)
 def run(*, quick: bool = False) -> Report:
     """Run the study. `quick` takes 2 seeds for 20, 10 steps for 200, and the small sets alone."""
     seeds, steps, samples = (2, 10, [SMALL]) if quick else (20, 200, [SMALL, PAPER])
-    measured = zip(*(measure(sample, seeds, steps) for sample in samples), strict=True)
+    progress = tqdm(samples, "tuning", leave=False, disable=None)
+    measured = zip(*(measure(sample, seeds, steps) for sample in progress), strict=True)
     random, tuned = (xr.concat(each, "episodes") for each in measured)
 
     # The first half of the random layers' seeds choose their settings, and the rest are scored.

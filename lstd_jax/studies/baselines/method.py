@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, PRNGKeyArray
+from tqdm.auto import tqdm
 
 import lstd_jax as lj
 
@@ -78,6 +79,7 @@ def measure(quick: bool) -> dict[str, xr.Dataset]:
     """For each learner, the error along one trajectory for every task, seed and setting."""
     seeds, steps = (4, 500) if quick else (40, 5000)
     tasks = {name: Task.named(name) for name in ([BOYAN, BAIRD] if quick else MEASURES)}
+    names = ["RecursiveLSTD", "TD"] if quick else list(LEARNERS)
     at = np.arange(100, steps + 1, 100)
 
     def run(name: str, key: PRNGKeyArray, task: Task, **settings: Array) -> dict[str, Array]:
@@ -103,7 +105,7 @@ def measure(quick: bool) -> dict[str, xr.Dataset]:
                 max_memory=6e8,
                 progress=False,
             ).assign_coords(steps=at)
-            for name in (["RecursiveLSTD", "TD"] if quick else LEARNERS)
+            for name in tqdm(names, "baselines", leave=False, disable=None)
         }
 
 
