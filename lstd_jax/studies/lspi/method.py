@@ -45,7 +45,8 @@ def on_chain(task: Chain, seeds: int) -> xr.Dataset:
 def on_episodic(task: Episodic, seeds: int) -> xr.Dataset:
     """For each seed, kind of features and amount of data: the mean steps of greedy episodes."""
     env, rows = task.env, task.room * max(task.episodes)
-    assert env.num_actions is not None and env.max_steps is not None
+    assert env.num_actions is not None
+    assert env.max_steps is not None
     solve = functools.partial(lj.control.lspi, num_actions=env.num_actions, gamma=task.gamma)
     trials = functools.partial(lj.rollout, steps=TRIALS * env.max_steps, lanes=TRIALS)
 
