@@ -52,7 +52,7 @@ FILTERS = {
 
 
 def measure(seeds: int, steps: int) -> xr.DataArray:
-    """Each filter's distance from the float64 value, by seed, fate of the ridge, filter and step."""
+    """The distance from the float64 value, by seed, fate of the ridge, filter and step."""
     with jax.enable_x64(True):
         keys = jax.vmap(jax.random.key)(jnp.arange(seeds))
         run = jax.vmap(jax.vmap(functools.partial(_run, steps=steps), (None, 0)), (0, None))
