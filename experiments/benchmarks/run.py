@@ -13,7 +13,7 @@ from pathlib import Path
 from timing import HEADER
 
 AGAINST_PEERS = ["lstd", "rollouts", "givens", "lspi", "control"]
-ON_THEIR_OWN = ["compiling", "scaling", "sweep", "evaluate"]
+ON_THEIR_OWN = ["compiling", "scaling", "sweep", "logs"]
 
 
 def run(name):

@@ -171,8 +171,9 @@ class GradientLearner(Learner[GradientState]):
 
     def _learn(self, features: FeatureMap, iterate: Any, row: Row) -> Any:
         dtype = row.reward.dtype
-        here = jnp.where(features.in_use, features.encode(row.state), 0)
-        successor = row.discount * jnp.where(features.in_use, features.encode(row.next_state), 0)
+        # Masked by a product: `jnp.where` on tiles under vmap crashes the compiler of jaxlib 0.9.2.
+        here = features.in_use * features.encode(row.state)
+        successor = row.discount * features.in_use * features.encode(row.next_state)
         step = Step(
             features=here,
             successor=successor,
