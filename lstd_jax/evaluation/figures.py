@@ -21,8 +21,8 @@ def held_out(found: Search) -> Figure:
     errors.axhline(found.constant_error, color="gray", linestyle="--", label="constant")
     errors.set_xscale("log", base=2)
     errors.set(xlabel="features", ylabel="held-out RMSE at the best λ and ridge")
-    least = found.table["held_out_rmse"].min()
-    if (span := max(found.constant_error - least, 0.1 * least)) > 0:
+    least, most = sorted([found.table["held_out_rmse"].min(), found.constant_error])
+    if (span := max(most - least, 0.1 * least)) > 0:
         # Candidates far worse than the constant would flatten the rest.
         errors.set_ylim(least - 0.1 * span, least + 1.3 * span)
     figure.legend(loc="outside lower center", ncols=4, fontsize="small")

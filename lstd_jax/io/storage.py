@@ -34,6 +34,8 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     The file appears whole or not at all, and later releases will load it. Of your own functions
     and classes only the arrays are stored, and `load` needs `like` for the rest.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"save takes the path first, but got a {type(path).__name__}")
     if is_traced(obj):
         raise ValueError("save cannot run under jit or vmap; return the object and save it outside")
     encoder = Encoder()

@@ -1,10 +1,11 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import lstd_jax as lj
 from lstd_jax import evaluation
-from lstd_jax.evaluation import candidates, episodes, estimate, fitting, search
+from lstd_jax.evaluation import candidates, episodes, estimate, figures, fitting, search
 from lstd_jax.io.logs import read_log
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -76,6 +77,14 @@ def test_warns_if_no_better_than_a_constant(small_search, monkeypatch):
     with pytest.warns(UserWarning, match="no better than a constant"):
         found = lj.evaluate(log, gamma=0.5, ends="truncated")
     assert "**Warning:** On held-out episodes" in found.summary
+
+
+@pytest.mark.parametrize("constant", [0.1, 9.0])
+def test_the_figure_shows_the_constant_whether_it_wins_or_loses(constant):
+    table = pd.DataFrame({"features": "ELM", "scale": 1, "size": [1, 8], "held_out_rmse": [1, 50]})
+    found = search.Search(table, 1.0, constant, constant > 1, np.ones(2), np.ones(2), 1.0)
+    low, high = figures.held_out(found).axes[0].get_ylim()
+    assert low < min(constant, 1) < max(constant, 1) < high < 50
 
 
 def test_warns_that_shuffled_rows_have_no_start_states():

@@ -152,6 +152,12 @@ def test_a_cut_file_is_damaged(name, tmp_path):
         lj.read_transitions(path)
 
 
+def test_a_saved_object_is_no_log(tmp_path):
+    lj.save(tmp_path / "data.npz", lj.read_transitions(CLEAN))
+    with pytest.raises(ValueError, match=r"open it with lj\.load"):
+        lj.read_transitions(tmp_path / "data.npz")
+
+
 class Trap:
     """Leaves a file behind if it is ever unpickled."""
 

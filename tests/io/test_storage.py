@@ -181,6 +181,8 @@ def test_a_failed_save_leaves_the_old_file(value, path, monkeypatch):
 
 
 def test_what_cannot_be_stored_is_refused(value, path):
+    with pytest.raises(ValueError, match="path first"):
+        lj.save(value, path)
     for obj, message in [(wave, "nothing to store"), ({1}, "a set cannot be stored")]:
         with pytest.raises(ValueError, match=message):
             lj.save(path, obj)
