@@ -54,7 +54,7 @@ class Design:
     """What is run.
 
     Attributes:
-        kernels: The last is the setting that we recommend, and runs for all the episodes.
+        kernels: The last is the setting for long runs, and is given all the episodes.
         tiles: Each CMAC has this many tiles a side, and as many tilings.
         step_sizes: Those tried for sarsa, times the number of tilings.
         tuning_rounds: How many batches of seeds choose the step size for the early episodes.
@@ -84,7 +84,6 @@ class Design:
             ),
             kernels=(
                 published,
-                Kernel(0.01, 0.999, True, 248),
                 kept,
                 Kernel(0.01, 0.9999, False, 248),
             ),

@@ -71,8 +71,8 @@ def same_shape(results: dict[str, Results]) -> str:
             rows.append([task, kernel.name, ours, theirs, _holds(ours >= _ALIKE)])
     return _section(
         f"Claim 3: after {EARLY} episodes its value has the shape of V*",
-        f"The correlation with V* over the evaluation states, as a mean over {SURFACE_SEEDS} seeds. "
-        f"The claim holds from {_ALIKE}.",
+        f"The correlation with V* over the evaluation states, as a mean over {SURFACE_SEEDS} "
+        f"seeds. The claim holds from {_ALIKE}.",
         ["task", "learner", "correlation", "best sarsa's", "verdict"],
         rows,
     )
@@ -83,7 +83,7 @@ def stays_good(results: dict[str, Results]) -> str:
     for task, each in results.items():
         for kernel, runs in each.kernels.items():
             share = _mean(late_timeouts(runs))
-            excess = runs["largest_value"].median(skipna=False).item() / np.abs(each.truth).max()
+            excess = runs["largest_value"].max(skipna=False).item() / np.abs(each.truth).max()
             verdict = _holds(share < _FEW_TIMEOUTS and np.isfinite(late_return(runs)).all())
             rows.append([task, kernel.name, _span(runs), f"{share:.1%}", excess, verdict])
     return _section(
@@ -91,7 +91,8 @@ def stays_good(results: dict[str, Results]) -> str:
         f"It holds if under {_FEW_TIMEOUTS:.0%} of the late episodes time out. The paper's "
         "forgetting fades the ridge with the rows, so where the agent has not been for a few "
         "thousand steps, nothing holds the value in place. The last figure shows how far it has "
-        "strayed: the largest |V| at the end over the largest |V*|, as a median over seeds.",
+        "strayed: the largest |V| at the end over the largest |V*|, in the worst run. Keeping "
+        "the ridge at the paper's f separates that from the harm of a short memory.",
         ["task", "learner", "episodes", "timed out", "largest value / V*'s", "verdict"],
         rows,
     )

@@ -12,14 +12,14 @@ def chains(results: Results) -> Figure:
     figure, axes = lj.plots.figure(1, len(results.chains), panel=(5, 3.4), squeeze=False)
     for ax, (task, found) in zip(axes[0], results.chains, strict=True):
         gap = found["q"].isel(action=1) - found["q"].isel(action=0)
-        lj.plots.curves(gap, "state", hue="features", ax=ax, marker="")
+        lj.plots.curves(gap, "state", hue="features", statistic=lj.stats.median, ax=ax, marker="")
         # Both actions pay the same, and each goes the other's way one time in ten.
         values = np.asarray(task.env.optimal_value(task.env.evaluation_states(), task.gamma))
         walled = np.pad(values, 1, mode="edge")
         exact = task.gamma * (0.9 - 0.1) * (walled[2:] - walled[:-2])
         ax.plot(found["state"], exact, "k.", label="exact")
         ax.axhline(0, color="0.5", linewidth=0.8)
-        ax.set(title=task.name, ylabel="Q(right) − Q(left)")
+        ax.set(title=task.name, ylabel="median of Q(right) − Q(left)")
         ax.locator_params("x", integer=True)
         ax.legend(frameon=False, fontsize="small")
     return figure
