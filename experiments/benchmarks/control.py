@@ -18,7 +18,7 @@ jax.config.update("jax_enable_x64", True)
 ENV = lj.envs.PuddleGrid()
 GAMMA, EPSILON = 0.99, 0.05
 TILES, STEP_SIZE, TRACE_DECAY = 10, 0.05, 0.5
-LENGTHSCALE, NOVELTY, RIDGE, FORGETTING, CAPACITY = 0.1, 0.1, 1e-3, 0.999, 136
+LENGTHSCALE, NOVELTY, RIDGE, FORGETTING, CAPACITY = 0.1, 0.1, 1e-3, 0.999, 144
 
 MOVES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
 CELLS = np.stack(np.indices((101, 101)), -1) / 100
@@ -142,7 +142,7 @@ def main():
     )
     rows = [
         compare("sarsa(0.5)", sarsa, NumpySarsa, seeds=32, episodes=30),
-        compare("LS-SVM", lssvm, NumpyLSSVM, seeds=4, episodes=40),
+        compare("LS-SVM", lssvm, NumpyLSSVM, seeds=4, episodes=25),
     ]
     print(
         markdown_table(["learner", "weights", "seeds", "steps/s", "NumPy steps/s", "ratio"], rows)
