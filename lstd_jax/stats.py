@@ -16,7 +16,7 @@ from lstd_jax.arguments import FRACTION, choice
 
 __all__ = ["held_out", "iqm", "mean", "median", "worst"]
 
-Statistic: TypeAlias = Callable[[xr.DataArray], xr.Dataset]
+Statistic: TypeAlias = Callable[..., xr.Dataset]
 # Every statistic here is the mean of a slice of the sorted values. This gives it for n values.
 _Ranks: TypeAlias = Callable[[int], slice]
 
@@ -82,7 +82,8 @@ def held_out(
         over: The dimensions to choose along. Each place along the others gets its own choice.
         choose_on: The seeds that choose; by default the first half.
         by: What to judge settings by, such as a learning curve's mean; by default `values`.
-        statistic: How to summarise the choosing seeds. A setting where it is NaN is never chosen.
+        statistic: How to summarise the choosing seeds: a function of this module, which is given
+            `better` too. A setting where it is NaN is never chosen.
         better: Whether `"lower"` or `"higher"` values are better.
 
     Returns:
@@ -104,7 +105,7 @@ def held_out(
             f"choose_on must be some of the {len(seeds)} seeds and leave others to score on, "
             f"but is {chosen.tolist()!r:.80}"
         )
-    loss = _sign(better) * statistic(by.isel(seed=choosing))["estimate"]
+    loss = _sign(better) * statistic(by.isel(seed=choosing), better=better)["estimate"]
     eligible = abs(loss) < np.inf
     best: Any = loss.where(eligible, np.inf).argmin(over)
     return values.isel(seed=~choosing).isel(best).where(eligible.any(over))

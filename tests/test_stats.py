@@ -96,3 +96,10 @@ def test_a_whole_curve_is_chosen_by_its_criterion():
 def test_mistakes_are_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call(by_seed(np.ones((2, 2)), ridge=[1, 2]))
+
+
+def test_held_out_tells_its_statistic_which_way_is_better():
+    labels = {"seed": range(4), "policy": ["safe", "risky"]}
+    returns = xr.DataArray([[5, 0], [5, 9], [5, 1], [5, 1]], labels)
+    scored = stats.held_out(returns, "policy", statistic=stats.worst, better="higher")
+    assert scored["policy"] == "safe"

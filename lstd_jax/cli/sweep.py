@@ -38,11 +38,12 @@ def sweep(
         from lstd_jax.sweeps.files.summary import report
         from lstd_jax.sweeps.files.tables import Tables
 
+        tables = Tables.read(file)
         with warnings.catch_warnings(), _ended_by_ctrl_c():
             # The summary counts the failed runs.
             warnings.filterwarnings("ignore", r"In \S+ of \S+ runs", RuntimeWarning)
-            result = Experiment(Tables.read(file)).sweep(out=folder, max_memory=max_memory)
-        return report(file.stem, result)
+            result = Experiment(tables).sweep(out=folder, max_memory=max_memory)
+        return report(file.stem, result, tables.source)
 
     run_and_report(work, folder, float32=float32)
 

@@ -138,6 +138,9 @@ def _numbers(name: str, values: Any) -> np.ndarray:
     if np.isnan(numbers).any():
         raise ValueError(f"the grid axis {name} holds NaN")
     _require_distinct(name, numbers)
+    # By way of its digits, float32's 0.1 gets the label 0.1, under which `sel` finds it.
+    if numbers.dtype == np.float32:
+        numbers = numbers.astype(str).astype(float)
     wide = np.array(numbers.tolist())
     with np.errstate(over="ignore"):
         narrow = wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype))

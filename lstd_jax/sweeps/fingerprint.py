@@ -12,6 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from lstd_jax.sweeps.callbacks import ingredients
+
 _COSMETIC = {"name", "debug_info"}
 
 
@@ -43,7 +45,7 @@ class _Describer:
         if isinstance(value, np.ndarray | jax.Array):
             return _array(value)
         if hasattr(value, "callback_func"):
-            return _host_function(value.callback_func)
+            return self.text(ingredients(value.callback_func))
         if callable(value) and not isinstance(value, type):
             # A rule for derivatives or batching, or a debugging callback: no value depends on it.
             return "rule"
@@ -71,11 +73,3 @@ def _array(value: Any) -> str:
         return f"{value.dtype}{_array(jax.random.key_data(value))}"
     array = np.asarray(value)
     return f"{array.dtype}{array.shape}{_hash(np.ravel(array).view(np.uint8))}"
-
-
-def _host_function(function: Any) -> str:
-    """What `jax.pure_callback` calls is not traced, so only its own code can be seen."""
-    if code := getattr(function, "__code__", None):
-        constants = [each for each in code.co_consts if isinstance(each, int | float | str)]
-        return f"{code.co_code.hex()}{code.co_names}{constants}"
-    return getattr(function, "__name__", type(function).__name__)

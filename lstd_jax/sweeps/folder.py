@@ -15,6 +15,7 @@ import filelock
 import numpy as np
 import xarray as xr
 
+from lstd_jax.sweeps import finished
 from lstd_jax.sweeps.record import Record
 from lstd_jax.sweeps.results import Chunk, Results
 
@@ -26,12 +27,16 @@ class Folder:
 
     def __init__(self, path: Path, record: Record) -> None:
         self._path, self._record, self._identity = path, record, record.identity
-        self._chunks = path / "chunks"
+        self._chunks, self._finished = path / "chunks", path / "results.nc"
         self._recorded = False
 
     @contextlib.contextmanager
-    def resumed(self, results: Results) -> Iterator[None]:
-        """Hold the folder against other sweeps, with its finished chunks added to `results`."""
+    def resumed(self, results: Results) -> Iterator[Record]:
+        """Hold the folder against other sweeps, with its finished runs added to `results`.
+
+        Yields:
+            The record of the call that began the sweep, with the versions of that time.
+        """
         # First without the lock, since even taking that would touch the folder.
         self._require_same_sweep()
         self._path.mkdir(parents=True, exist_ok=True)
@@ -42,16 +47,20 @@ class Folder:
                 f"{self._path} is in use by another sweep; let that finish, or use another folder"
             ) from None
         with lock:
-            self._require_same_sweep()
+            self._record = self._require_same_sweep() or self._record
+            self._recorded = self._record_in_json() is not None
             for path in self._path.glob(_UNFINISHED.format("*")):
                 path.unlink()
+            if (earlier := finished.read(self._finished)) is not None:
+                results.add_dataset(earlier)
+            del earlier
             for path in self._chunk_files():
                 if stored := self._read(path):
                     results.add(*stored)
                 else:
-                    logging.getLogger(__name__).warning("%s is damaged, and is done again", path)
+                    logging.getLogger(__name__).warning("%s is damaged, and is not used", path)
                     path.unlink()
-            yield
+            yield self._record
 
     def save(self, chunk: Chunk, outputs: Mapping[str, np.ndarray]) -> None:
         """Keep a finished chunk."""
@@ -69,40 +78,58 @@ class Folder:
         self._write(self._chunks / _name_for(content), lambda path: path.write_bytes(content))
 
     def finish(self, dataset: xr.Dataset) -> None:
-        """Write the whole result."""
+        """Bring `results.nc` up to date, and lose nothing that it held."""
         self._write_record()
-        self._write(self._path / "results.nc", lambda to: dataset.to_netcdf(to, engine="h5netcdf"))
+        if (earlier := finished.read(self._finished)) is not None:
+            if finished.covers(earlier, dataset):
+                return
+            dataset = finished.joined(earlier, dataset)
+        elif self._finished.exists():
+            aside = self._finished.with_stem(f"results-changed-{uuid.uuid4().hex[:8]}")
+            self._finished.rename(aside)
+            logging.getLogger(__name__).warning(
+                "%s was damaged or edited, and is kept as %s", self._finished, aside.name
+            )
+        self._write(self._finished, lambda path: finished.write(dataset, path))
 
-    def _require_same_sweep(self) -> None:
+    def _require_same_sweep(self) -> Record | None:
+        """The folder's own record, if it has one."""
         if self._path.exists() and not self._path.is_dir():
             raise ValueError(f"out must be a folder, but {self._path} is a file")
-        stored = self._stored_record()
-        if stored is None:
-            # The record is lost, but each chunk still tells whose it is.
-            for path in self._chunk_files():
-                self._read(path)
-            for name in ("sweep.json", "results.nc"):
-                if (self._path / name).exists() and not self._chunks.is_dir():
-                    raise self._taken(f"its {name} is damaged, or was not written by lj.sweep")
-        elif stored.identity != self._identity:
-            raise self._taken(self._record.difference(stored))
+        records = [each for each in (self._record_in_json(), self._record_in_results()) if each]
+        for stored in records:
+            if stored.identity != self._identity:
+                raise self._taken(self._record.difference(stored))
+        if records:
+            return records[0]
+        # The record is lost, but each chunk still tells whose it is.
+        whole = [self._read(path) is not None for path in self._chunk_files()]
+        for name in ("sweep.json", "results.nc"):
+            if (self._path / name).exists() and not any(whole):
+                raise self._taken(f"its {name} is damaged, or was not written by lj.sweep")
+        return None
 
     def _taken(self, reason: str) -> ValueError:
+        reading = f'xarray.load_dataset({str(self._finished)!r}, engine="h5netcdf")'
+        advice = f", or read this one with {reading}" if self._finished.exists() else ""
         return ValueError(
-            f"{self._path} holds a different sweep: {reason}. Use another folder, or delete it"
+            f"{self._path} holds a different sweep: {reason}. Use another folder{advice}"
         )
 
-    def _stored_record(self) -> Record | None:
-        with contextlib.suppress(FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
+    def _record_in_json(self) -> Record | None:
+        try:
             attributes = json.loads((self._path / "sweep.json").read_text(encoding="utf-8"))
-            if record := Record.from_attributes(attributes):
-                return record
-        with (
-            contextlib.suppress(OSError),
-            xr.open_dataset(self._path / "results.nc", engine="h5netcdf") as dataset,
-        ):
-            return Record.from_attributes(dataset.attrs)
-        return None
+        except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
+            return None
+        return Record.from_attributes(attributes)
+
+    def _record_in_results(self) -> Record | None:
+        try:
+            with xr.open_dataset(self._finished, engine="h5netcdf") as dataset:
+                attributes = dataset.attrs
+        except finished.UNREADABLE:
+            return None
+        return Record.from_attributes(attributes)
 
     def _chunk_files(self) -> list[Path]:
         return sorted(self._chunks.glob("[0-9a-f]" * 32 + ".npz"))

@@ -18,6 +18,11 @@ from lstd_jax.sweeps.fingerprint import fingerprint
 from lstd_jax.sweeps.work import seeds_per_chunk
 
 _LEAST_DATA = 2**14
+_NOT_CONCRETE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
 
 
 class Run:
@@ -45,11 +50,16 @@ class Run:
 
         try:
             traced = jax.jit(run).trace(*self.inputs([()] * len(axes.shape))).jaxpr
-        except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as e:
+        except (TypeError, IndexError) as error:
+            # For a traced shape or slice, JAX raises no class of its own.
+            of_shape = any(words in str(error) for words in ("concrete values", "must be static"))
+            if not (of_shape or isinstance(error, _NOT_CONCRETE)):
+                raise
             raise ValueError(
                 "fn needs the concrete value of something that is traced. Put axes that set a "
-                "shape or steer an `if` under static, and return arrays, not float(...)"
-            ) from e
+                "shape or steer an `if` under static, compute with jax.numpy and not numpy, and "
+                f"return arrays, not float(...). JAX says: {str(error).splitlines()[0]}"
+            ) from error
 
         self.fingerprint = fingerprint([traced, sorted(self.outputs)])
         # JAX reuses its float32 copy of a NumPy array for as long as anything holds that copy. Were

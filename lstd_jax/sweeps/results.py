@@ -69,6 +69,14 @@ class Results:
         self.done[chunk.case][place] = True
         return int(new)
 
+    def add_dataset(self, dataset: xr.Dataset) -> None:
+        """Fill in what the `dataset` of an earlier call has."""
+        static, box = self.axes.static, tuple((0, length) for length in self.axes.shape[1:])
+        for case, place in enumerate(np.ndindex(*map(len, static.values()))):
+            part = dataset.isel(dict(zip(static, place, strict=True)))
+            outputs = {name: part[name].values for name in self.values}
+            self.add(Chunk(case, dataset["seed"].values, box), outputs)
+
     def missing(self, case: int, shape: tuple[int, ...]) -> Iterator[Chunk]:
         """Chunks of at most this shape that cover the runs not done yet."""
         cuts = [

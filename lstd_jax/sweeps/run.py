@@ -79,7 +79,7 @@ def sweep(
     folder = None if out is None else Folder(Path(out).expanduser(), record)
     with contextlib.ExitStack() as held:
         if folder:
-            devices.from_leader(lambda: held.enter_context(folder.resumed(results)))
+            record = devices.from_leader(lambda: held.enter_context(folder.resumed(results)))
             results.values, results.done = devices.from_leader(
                 lambda: (results.values, results.done)
             )

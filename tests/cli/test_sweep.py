@@ -41,6 +41,7 @@ def test_a_file_gives_what_the_library_gives_and_guards_its_folder(command, tmp_
     code, out, _ = command(FILE)
     folder = tmp_path / "results" / "star"
     assert code == 0
+    assert FILE.strip() in out
     assert "In 2 of 4 runs, status is NONFINITE" in out
     assert (folder / "summary.md").read_text(encoding="utf-8") in out
     assert {"results.nc", "mae.png", "mae.pdf"} <= {path.name for path in folder.iterdir()}

@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 
 import lstd_jax as lj
 
@@ -29,6 +30,13 @@ def fit(key, size, ridge):
 
 def sweep_cheap(seeds=32, **options):
     return lj.sweep(cheap, seeds=seeds, grid=GRID, progress=False, **options)
+
+
+def results_in(folder):
+    """`results.nc`, without the one attribute that only the file has."""
+    dataset = xr.load_dataset(folder / "results.nc")
+    del dataset.attrs["checksum"]
+    return dataset
 
 
 def assert_plain(result, fn, grid):

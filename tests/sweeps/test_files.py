@@ -151,7 +151,10 @@ def test_a_report_of_any_shape_shows_its_failures(shape):
     status = np.arange(np.prod(shape)).reshape(shape) == 0
     outputs = {"mae": (dims, np.where(status, np.nan, 1)), "status": (dims, status.astype(int))}
     result = xr.Dataset(outputs, dict(zip(dims, map(range, shape), strict=True)), {"dtype": "f"})
-    made = report("title", result)
+    made = report("title", result, "seeds = 1")
     assert f"In 1 of {status.size} runs, status is SINGULAR" in made.summary
     assert made.results.status.tolist() == ["SINGULAR"] + ["OK"] * (status.size - 1)
     assert list(made.figures) == ["mae", "sensitivity"][: 1 + (len(shape) > 2)]
+    if len(shape) == 4:
+        title = made.figures["sensitivity"].axes[0].get_title()
+        assert f"1 of all {status.size} runs failed" in title

@@ -1,3 +1,6 @@
+import dataclasses
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,8 +23,27 @@ def in_branch(n):
     return lambda x: jax.lax.cond(x > 0, jax.jit(lambda: x * one_entry(n)), lambda: jnp.zeros(5000))
 
 
-def on_host(n):
-    return lambda x: jax.pure_callback([lambda y: y + 1, lambda y: y + 2][n - 1], jax.typeof(x), x)
+def on_host(make):
+    return lambda n: lambda x: jax.pure_callback(make(n), jax.typeof(x), x)
+
+
+def with_global(n):
+    return eval("lambda y: sum(y * scale for _ in range(2))", {"scale": n})
+
+
+def with_helper(n):
+    def helper(y, depth=2):
+        return helper(y, depth - 1) if depth else y * n
+
+    return lambda y: helper(y)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled:
+    scale: float
+
+    def __call__(self, y):
+        return self.scale * y
 
 
 def closing_over(make):
@@ -42,7 +64,12 @@ def closing_over(make):
         closing_over(one_entry),
         closing_over(jax.random.key),
         in_branch,
-        on_host,
+        on_host(lambda n: [lambda y: y + 1, lambda y: y + 2][n - 1]),
+        on_host(lambda n: functools.partial(lambda y, data: y * data.sum(), data=one_entry(n))),
+        on_host(lambda n: functools.partial(np.add, n)),
+        on_host(with_global),
+        on_host(with_helper),
+        on_host(Scaled),
     ],
 )
 def test_any_change_shows_and_a_fresh_copy_does_not(make):

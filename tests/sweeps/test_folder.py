@@ -11,7 +11,7 @@ import xarray as xr
 import lstd_jax as lj
 from lstd_jax.sweeps import record
 from tests.sweeps import functions
-from tests.sweeps.functions import GRID, assert_plain, cheap, sweep_cheap
+from tests.sweeps.functions import GRID, assert_plain, cheap, results_in, sweep_cheap
 
 STORED = Path(__file__).parents[1] / "stored" / "sweep_v1"
 
@@ -34,7 +34,7 @@ def snapshot(folder):
 
 def test_results_hold_the_settings_versions_dtype_and_format(original):
     folder, result = original
-    stored = xr.load_dataset(folder / "results.nc")
+    stored = results_in(folder)
     xr.testing.assert_identical(stored, result)
     assert (stored.format_version, stored.attrs["dtype"]) == (1, "float64")
     assert json.loads(stored.settings)["grid"] == GRID
@@ -47,11 +47,55 @@ def test_a_finished_sweep_computes_nothing_even_for_some_of_its_seeds(original, 
     assert not computed
 
 
+def test_a_rerun_that_adds_nothing_changes_no_file(original, folder, monkeypatch):
+    (folder / ".lock").unlink(missing_ok=True)
+    before = {path: state for path, state in snapshot(folder).items() if path.is_file()}
+    monkeypatch.setattr(lj, "__version__", "99")
+    assert sweep_cheap(3, out=folder).versions == original[1].versions
+    assert before.items() <= snapshot(folder).items()
+
+
+def test_results_alone_are_gone_on_from_and_lose_no_seed(original, folder, computed):
+    shutil.rmtree(folder / "chunks")
+    (folder / "sweep.json").unlink()
+    result = sweep_cheap([41, 3], out=folder, dims={"top": "rank"})
+    assert [chunk[1].tolist() for chunk in computed] == [[41]]
+    assert_plain(result, cheap, GRID)
+    wanted = xr.concat([original[1].rename(top_dim_0="rank"), result.sel(seed=[41])], "seed")
+    xr.testing.assert_identical(results_in(folder), wanted)
+
+
+@pytest.mark.parametrize("edit", [lambda d: d.assign(top=2 * d.top), lambda d: d.assign(mine=1)])
+def test_edited_results_are_neither_trusted_nor_overwritten(original, folder, edit):
+    shutil.rmtree(folder / "chunks")
+    edited = edit(xr.load_dataset(folder / "results.nc"))
+    edited.to_netcdf(folder / "results.nc", engine="h5netcdf")
+    xr.testing.assert_identical(sweep_cheap(2, out=folder), original[1].sel(seed=[0, 1]))
+    (aside,) = folder.glob("results-changed-*.nc")
+    xr.testing.assert_identical(xr.load_dataset(aside), edited)
+
+
+def test_every_kind_of_label_and_output_is_read_back(tmp_path, computed):
+    def run(key, on, kind, flag):
+        return {"x": jnp.float32(-jnp.nan if flag else len(kind)), "y": on, "no": jnp.zeros(0)}
+
+    axes = {"grid": {"on": [True, False]}, "static": {"kind": ["é", (1, 2)], "flag": [False, True]}}
+    with pytest.warns(RuntimeWarning, match="In 4 of 8 runs"):
+        first = lj.sweep(run, seeds=1, out=tmp_path, progress=False, **axes)
+    shutil.rmtree(tmp_path / "chunks")
+    computed.clear()
+    with pytest.warns(RuntimeWarning, match="In 4 of 8 runs"):
+        again = lj.sweep(run, seeds=1, out=tmp_path, progress=False, **axes)
+    xr.testing.assert_identical(again, first)
+    assert not computed
+
+
 def test_more_seeds_and_other_limits_compute_only_what_is_missing(folder, computed):
     sweep_cheap(42, out=folder, max_memory=200_000)
     assert {int(chunk[1][0]) for chunk in computed} == {40, 41}
     assert len(computed) > 2
     next(p for p in folder.glob("chunks/*") if np.load(p)["seeds"].tolist() == [41]).unlink()
+    (folder / "results.nc").unlink()
     computed.clear()
     assert_plain(sweep_cheap(43, out=folder), cheap, GRID)
     assert [chunk[1].tolist() for chunk in computed] == [[41, 42]]
@@ -62,6 +106,7 @@ def test_more_seeds_and_other_limits_compute_only_what_is_missing(folder, comput
     [lambda b: b"", lambda b: b[:-9], lambda b: b[:1500] + bytes([b[1500] ^ 1]) + b[1501:]],
 )
 def test_a_damaged_chunk_is_computed_again(original, folder, computed, caplog, damage):
+    (folder / "results.nc").unlink()
     path = next(folder.glob("chunks/*"))
     seeds = np.load(path)["seeds"].tolist()
     path.write_bytes(damage(path.read_bytes()))
@@ -116,6 +161,7 @@ def test_data_changed_in_place_is_noticed(tmp_path, float32, length):
 
 
 def test_what_is_not_a_sweeps_is_never_overwritten(tmp_path):
+    (tmp_path / "chunks").mkdir()
     xr.Dataset({"precious": 1}).to_netcdf(tmp_path / "results.nc", engine="h5netcdf")
     with pytest.raises(ValueError, match=r"not written by lj\.sweep"):
         sweep_cheap(out=tmp_path)
@@ -142,7 +188,8 @@ def sweep_stored(out, seeds=(4, 9)):
     return lj.sweep(run, seeds=seeds, dims={"curve": "step"}, out=out, progress=False, **axes)
 
 
-def test_a_folder_of_format_1_opens_and_resumes_for_good(tmp_path, monkeypatch, computed):
+@pytest.mark.parametrize("lost", ["chunks", "results.nc"])
+def test_a_folder_of_format_1_opens_and_resumes_for_good(tmp_path, monkeypatch, computed, lost):
     stored = xr.load_dataset(STORED / "results.nc")
     assert stored.format_version == 1
     assert stored.curve.sel(seed=9, ridge=2.0, kind="bb").values.tolist() == [9, 13, 17]
@@ -150,6 +197,7 @@ def test_a_folder_of_format_1_opens_and_resumes_for_good(tmp_path, monkeypatch, 
 
     # Each release of JAX traces a function in its own way, which is no matter of the format.
     monkeypatch.setattr(record, "fingerprint", lambda _: json.loads(stored.settings)["function"])
-    resumed = sweep_stored(shutil.copytree(STORED, tmp_path / "copy"), seeds=[4, 9, 1])
+    copy = shutil.copytree(STORED, tmp_path / "copy", ignore=shutil.ignore_patterns(lost))
+    resumed = sweep_stored(copy, seeds=[4, 9, 1])
     xr.testing.assert_equal(resumed.sel(seed=[4, 9]), stored)
     assert [chunk[1].tolist() for chunk in computed] == [[1], [1]]

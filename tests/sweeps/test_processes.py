@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import lstd_jax as lj
-from tests.sweeps.functions import FIT_GRID, GRID, assert_plain, cheap, fit, sweep_cheap
+from tests.sweeps.functions import FIT_GRID, GRID, assert_plain, cheap, fit, results_in, sweep_cheap
 
 
 @contextlib.contextmanager
@@ -52,7 +52,7 @@ def test_a_kill_during_any_write_loses_at_most_one_chunk(tmp_path, undisturbed, 
         assert not (folder / "results.nc").exists()
         computed.clear()
         xr.testing.assert_identical(sweep_cheap(out=folder), undisturbed)
-        xr.testing.assert_identical(xr.load_dataset(folder / "results.nc"), undisturbed)
+        xr.testing.assert_identical(results_in(folder), undisturbed)
         assert [seed for chunk in computed for seed in chunk[1]] == list(range(saved, 32))
         assert not list(folder.glob("*.part"))
 

@@ -118,6 +118,9 @@ def echo(key, a=0, b=0):
         (lambda key: {"x": "text"}, {}, "output x must be an array"),
         (lambda key, a: {"a": a}, {"grid": {"a": [1]}}, "both an output and an axis"),
         (lambda key, a: {"x": 1 if a else 0}, {"grid": {"a": [1]}}, "under static"),
+        (lambda key, a: {"x": jnp.zeros(a)}, {"grid": {"a": [1]}}, "under static"),
+        (lambda key, a: {"x": jnp.zeros(3)[:a]}, {"grid": {"a": [1]}}, "under static"),
+        (lambda key, a: {"x": np.log(a)}, {"grid": {"a": [1]}}, "jax.numpy and not numpy"),
         (lambda key, a: {"x": jnp.zeros(a)}, {"static": {"a": [1, 2]}}, "same names and shapes"),
     ],
 )
@@ -125,6 +128,11 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, fn, options, 
     with pytest.raises(ValueError, match=cause):
         lj.sweep(fn, **{"seeds": 2, "out": tmp_path / "out"} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_float32_grid_is_labelled_as_it_was_written(float32):
+    result = lj.sweep(echo, seeds=1, grid={"a": jnp.array([0.1, 0.3])}, progress=False)
+    assert (result.x.sel(a=0.3) == np.float32(0.3)).all()
 
 
 def test_a_value_that_float32_would_lose_is_refused(float32):

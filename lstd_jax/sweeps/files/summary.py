@@ -15,8 +15,8 @@ _MOST_CURVES = 7
 _WIDE_RANGE = 8
 
 
-def report(title: str, result: xr.Dataset) -> Report:
-    """The report on a result that has the outputs `mae` and `status`."""
+def report(title: str, result: xr.Dataset, source: str) -> Report:
+    """The report on a result with the outputs `mae` and `status`, and on the TOML that made it."""
     mae, dims = result["mae"], [str(dim) for dim in result["mae"].dims]
     axes = [dim for dim in dims[1:] if mae.sizes[dim] > 1]
     table = result.to_dataframe(dims).reset_index()
@@ -29,6 +29,7 @@ def report(title: str, result: xr.Dataset) -> Report:
         *(failures(result, dims) or ["Every run has the status OK."]),
         *([_choice(mae, axes)] if axes and seeds > 1 else []),
         *_ranking(mae),
+        f"The sweep's file:\n\n```toml\n{source.strip()}\n```",
     ]
     return Report(table, "\n\n".join(paragraphs) + "\n", _figures(mae, axes))
 
@@ -94,9 +95,12 @@ def _at_best(mae: xr.DataArray, over: list[str]) -> tuple[xr.DataArray, str]:
     """`mae` without these axes, and a note on how they went."""
     if not over:
         return mae, ""
+    # A setting that failed is not chosen, so the plot itself would not show it.
+    failed = np.count_nonzero(~np.isfinite(mae))
+    lost = f"\n({failed:,} of all {mae.size:,} runs failed)" if failed else ""
     if mae.sizes["seed"] == 1:
-        return mae.min(over), f", at the best {' and '.join(over)}"
-    return stats.held_out(mae, over), f", at the {' and '.join(over)} chosen on other seeds"
+        return mae.min(over), f", at the best {' and '.join(over)}{lost}"
+    return stats.held_out(mae, over), f", at the {' and '.join(over)} chosen on other seeds{lost}"
 
 
 def _scale(values: np.ndarray) -> str:

@@ -27,12 +27,14 @@ class Tables:
     """A file whose names and keys all exist.
 
     Attributes:
+        source: Its text.
         seeds: A count, or a list.
         written: The four tables, as they stand in the file.
         axes: Its lists, by the names that they have in the results.
         makers: For each table, the constructor behind each of its names.
     """
 
+    source: str
     seeds: Any
     written: dict[str, dict[str, Any]]
     axes: dict[str, Axis]
@@ -41,7 +43,8 @@ class Tables:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            source = path.read_text(encoding="utf-8-sig")
+            document = tomllib.loads(source)
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise ValueError(f"{path} must be TOML, saved as UTF-8: {error}") from None
         for key in document:
@@ -52,8 +55,8 @@ class Tables:
         if "seeds" not in document:
             raise ValueError(f"{path} needs seeds, such as seeds = 10, above its first table")
         written = {table: document[table] for table in _TABLES}
-        axes = _axes(written)
-        return cls(document["seeds"], written, axes, {t: _makers(t, written[t]) for t in _TABLES})
+        axes, chosen = _axes(written), {table: _makers(table, written[table]) for table in _TABLES}
+        return cls(source, document["seeds"], written, axes, chosen)
 
     def at(self, table: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A table with each list replaced by its axis's setting, or else by its first value."""

@@ -1,0 +1,60 @@
+"""What can be seen of a function that JAX calls on the host, and so never traces."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping, Set
+from types import CodeType
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def ingredients(callback: Any) -> Any:
+    """Its code and the values that this reads, as arrays and plain values in nested lists.
+
+    The functions of its own module are followed. Other functions and objects count by name alone,
+    since they may hold caches, clocks and handles that differ from one process to the next.
+    """
+    home = getattr(getattr(callback, "func", callback), "__module__", None)
+
+    def of(value: Any, within: tuple[int, ...]) -> Any:
+        if id(value) in within:
+            return "itself"
+        if isinstance(value, str | bytes | int | float | complex | range | np.generic | None):
+            return value
+        if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
+            return value
+        parts = [of(part, (*within, id(value))) for part in _parts(value, home)]
+        if isinstance(value, Set):
+            parts.sort(key=repr)
+        return parts or getattr(value, "__name__", type(value).__name__)
+
+    return of(callback, ())
+
+
+def _parts(value: Any, home: str | None) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, list | tuple | Set | np.ndarray):
+        return list(np.ravel(value) if isinstance(value, np.ndarray) else value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if inspect.isfunction(value) and value.__module__ == home:
+        outer = [value.__globals__.get(name) for name in _names(value.__code__)]
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, outer]
+    if type(value).__module__ == home or dataclasses.is_dataclass(type(value)):
+        return [type(value).__call__ if callable(value) else None, getattr(value, "__dict__", None)]
+    return []
+
+
+def _names(code: CodeType) -> list[str]:
+    """The names that code looks up, with those of the lambdas and generators inside it."""
+    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
