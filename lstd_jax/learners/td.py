@@ -1,6 +1,6 @@
 """Linear TD(λ)."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import optax
@@ -35,6 +35,10 @@ class TD(GradientLearner):
             It is given −weight·δz as the gradient.
         initial_weights: One number for all the weights, or one for each; by default 0.
     """
+
+    if TYPE_CHECKING:
+        # Type checkers would otherwise make up a constructor from the fields.
+        __init__ = GradientLearner.__init__
 
     def directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
         return (step.error * step.trace,)

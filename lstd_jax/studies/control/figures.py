@@ -47,7 +47,7 @@ def surfaces(design: Design, results: dict[str, Results]) -> Figure:
         for ax, (title, values) in zip(row, shown.items(), strict=True):
             heights = values["surface"][0].values if isinstance(values, xr.Dataset) else values
             scale = {"vmin": each.truth.min(), "vmax": 0, "rasterized": True}
-            mesh = ax.pcolormesh(x, y, heights.reshape(side, side), **scale)
+            mesh = ax.pcolormesh(x, y, np.asarray(heights).reshape(side, side), **scale)
             ax.set(title=title, xlabel=task.axes[0])
         row[0].set(ylabel=f"{task.name}: {task.axes[1]}")
         figure.colorbar(mesh, ax=row, label="value", extend="both")

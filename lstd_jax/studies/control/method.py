@@ -50,12 +50,13 @@ class Results:
 
 def measure(design: Design) -> dict[str, Results]:
     """Run everything. A run keeps only one core busy, so learners go side by side."""
+    groups: list[tuple[Any, Any]] = [(run_lssvm, design.kernels[::-1]), (run_sarsa, design.tiles)]
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     try:
         jobs = {
             (task.name, setting): pool.submit(run, design, task, setting)
             for task in design.tasks
-            for run, settings in [(run_lssvm, design.kernels[::-1]), (run_sarsa, design.tiles)]
+            for run, settings in groups
             for setting in settings
         }
         done: dict[Any, Any] = {job: jobs[job].result() for job in tqdm(jobs, desc="control")}

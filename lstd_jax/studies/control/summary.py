@@ -1,7 +1,7 @@
 """The scores in tables, and a verdict on each claim."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xarray as xr
@@ -194,5 +194,5 @@ def _holds(condition: object) -> str:
     return "holds" if condition else "fails"
 
 
-def _section(title: str, text: str, header: list[str], rows: Iterable[list[object]]) -> str:
+def _section(title: str, text: str, header: list[str], rows: Iterable[Sequence[object]]) -> str:
     return f"## {title}\n\n{text}\n\n{markdown_table(header, rows)}"
