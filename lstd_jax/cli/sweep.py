@@ -43,7 +43,7 @@ def sweep(
             # The summary counts the failed runs.
             warnings.filterwarnings("ignore", r"In \S+ of \S+ runs", RuntimeWarning)
             result = Experiment(tables).sweep(out=folder, max_memory=max_memory)
-        return report(file.stem, result, tables.source)
+        return report(file.stem, result, tables.source, tables.problem_axes)
 
     run_and_report(work, folder, float32=float32)
 

@@ -18,26 +18,32 @@ def ingredients(callback: Any) -> Any:
     since they may hold caches, clocks and handles that differ from one process to the next.
     """
     home = getattr(getattr(callback, "func", callback), "__module__", None)
+    # Holding each value keeps its id from being used again.
+    seen: dict[int, tuple[int, Any]] = {}
 
-    def of(value: Any, within: tuple[int, ...]) -> Any:
-        if id(value) in within:
-            return "itself"
+    def of(value: Any) -> Any:
         if isinstance(value, str | bytes | int | float | complex | range | np.generic | None):
             return value
         if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
             return value
-        parts = [of(part, (*within, id(value))) for part in _parts(value, home)]
-        if isinstance(value, Set):
-            parts.sort(key=repr)
-        return parts or getattr(value, "__name__", type(value).__name__)
+        if id(value) in seen:
+            return f"as {seen[id(value)][0]}"
+        if not isinstance(value, tuple):
+            seen[id(value)] = (len(seen), value)
+        parts = [of(part) for part in _parts(value, home)]
+        if parts and inspect.isfunction(value):
+            return parts
+        return [getattr(value, "__name__", type(value).__name__), parts]
 
-    return of(callback, ())
+    return of(callback)
 
 
 def _parts(value: Any, home: str | None) -> list[Any]:
     if isinstance(value, Mapping):
         return list(value.items())
-    if isinstance(value, list | tuple | Set | np.ndarray):
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
+    if isinstance(value, list | tuple | np.ndarray):
         return list(np.ravel(value) if isinstance(value, np.ndarray) else value)
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
@@ -51,7 +57,7 @@ def _parts(value: Any, home: str | None) -> list[Any]:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, outer]
     if type(value).__module__ == home or dataclasses.is_dataclass(type(value)):
         return [type(value).__call__ if callable(value) else None, getattr(value, "__dict__", None)]
-    return []
+    return [value.__wrapped__] if callable(value) and hasattr(value, "__wrapped__") else []
 
 
 def _names(code: CodeType) -> list[str]:

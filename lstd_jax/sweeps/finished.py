@@ -43,7 +43,7 @@ def checksum(dataset: xr.Dataset) -> str:
 
 
 def joined(earlier: xr.Dataset, dataset: xr.Dataset) -> xr.Dataset:
-    """`dataset` with any seeds that only `earlier` has, whose outputs' axes may have other names."""
+    """`dataset` with the seeds that only `earlier` has. Outputs' axes keep their new names."""
     others = earlier.drop_sel(seed=dataset["seed"].values, errors="ignore")
     if not others.sizes["seed"]:
         return dataset

@@ -151,10 +151,27 @@ def test_a_report_of_any_shape_shows_its_failures(shape):
     status = np.arange(np.prod(shape)).reshape(shape) == 0
     outputs = {"mae": (dims, np.where(status, np.nan, 1)), "status": (dims, status.astype(int))}
     result = xr.Dataset(outputs, dict(zip(dims, map(range, shape), strict=True)), {"dtype": "f"})
-    made = report("title", result, "seeds = 1")
+    made = report("title", result, "seeds = 1", [])
     assert f"In 1 of {status.size} runs, status is SINGULAR" in made.summary
     assert made.results.status.tolist() == ["SINGULAR"] + ["OK"] * (status.size - 1)
     assert list(made.figures) == ["mae", "sensitivity"][: 1 + (len(shape) > 2)]
     if len(shape) == 4:
         title = made.figures["sensitivity"].axes[0].get_title()
         assert f"1 of all {status.size} runs failed" in title
+
+
+def test_no_choice_is_made_among_problems(read):
+    tables = read(
+        env='name = "HopWorld"\ndim = [1, 2]',
+        learner='name = "LSTD"\ngamma = 0.85\nridge = [1, 2, 3]',
+        rollout="steps = [8, 16]",
+    )
+    labels = {"seed": [0, 1], "ridge": [1, 2, 3], "dim": [1, 2], "steps": [8, 16]}
+    grid = xr.Dataset(coords=labels)
+    mae = (0 * grid.seed + abs(grid.ridge - grid["dim"]) + grid["dim"]) / grid.steps
+    result = xr.Dataset({"mae": mae, "status": 0 * mae.astype(int)}, attrs={"dtype": "f"})
+    made = report("title", result, tables.source, tables.problem_axes)
+    for dim in (1, 2):
+        choice = f"At dim = {dim}, steps = 8: The first half of the seeds choose ridge = {dim}."
+        assert choice in made.summary
+    assert "for steps = 8" in made.figures["mae"].axes[0].get_title()

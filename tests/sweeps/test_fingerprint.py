@@ -67,6 +67,8 @@ def closing_over(make):
         on_host(lambda n: [lambda y: y + 1, lambda y: y + 2][n - 1]),
         on_host(lambda n: functools.partial(lambda y, data: y * data.sum(), data=one_entry(n))),
         on_host(lambda n: functools.partial(np.add, n)),
+        on_host(lambda n: [np.sin, np.cos][n - 1]),
+        on_host(lambda n: np.vectorize(lambda y: y * n)),
         on_host(with_global),
         on_host(with_helper),
         on_host(Scaled),

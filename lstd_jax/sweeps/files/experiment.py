@@ -34,9 +34,7 @@ class Experiment:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         # The truth depends on these. It is worked out once, so they are never traced.
-        self._task_axes = [
-            k for k, a in tables.axes.items() if a.table == "env" or a.key == "gamma"
-        ]
+        self._task_axes = [name for name, axis in tables.axes.items() if axis.sets_truth]
         self._tasks: dict[str, _Task] = {}
         for settings in self._combinations(self._task_axes):
             self._tasks[self._task_label(settings)] = self._task(settings)
@@ -45,7 +43,7 @@ class Experiment:
         self.grid: dict[str, list[Any]] = {}
         self.static: dict[str, list[Any]] = {}
         for name, axis in tables.axes.items():
-            mapped = name not in self._task_axes and axis.table != "rollout" and _numeric(axis)
+            mapped = name not in tables.problem_axes and _numeric(axis)
             if mapped:
                 # Once traced, a value that is out of range could only show as a status.
                 fractions = [value for value in axis.values if value % 1][:1]

@@ -1,5 +1,7 @@
 """The table, summary and figures of a file's sweep."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -15,10 +17,19 @@ _MOST_CURVES = 7
 _WIDE_RANGE = 8
 
 
-def report(title: str, result: xr.Dataset, source: str) -> Report:
-    """The report on a result with the outputs `mae` and `status`, and on the TOML that made it."""
+def report(title: str, result: xr.Dataset, source: str, problem_axes: list[str]) -> Report:
+    """The report on a result that has the outputs `mae` and `status`.
+
+    Args:
+        title: Its heading.
+        result: The sweep's result.
+        source: The TOML that made it.
+        problem_axes: Axes to make no choice along, since the easiest problem would always win.
+    """
     mae, dims = result["mae"], [str(dim) for dim in result["mae"].dims]
     axes = [dim for dim in dims[1:] if mae.sizes[dim] > 1]
+    problems = [axis for axis in axes if axis in problem_axes]
+    methods = [axis for axis in axes if axis not in problems]
     table = result.to_dataframe(dims).reset_index()
     table["status"] = table["status"].map({int(status): status.name for status in Status})
     seeds = mae.sizes["seed"]
@@ -27,11 +38,21 @@ def report(title: str, result: xr.Dataset, source: str) -> Report:
         f"Seeds × settings: {seeds:,} × {mae.size // seeds:,}, in {result.attrs['dtype']}. "
         "`mae` is the mean absolute error against the task's true value.",
         *(failures(result, dims) or ["Every run has the status OK."]),
-        *([_choice(mae, axes)] if axes and seeds > 1 else []),
-        *_ranking(mae),
+        *(_choices(mae, methods, problems) if methods and seeds > 1 else []),
+        *_ranking(mae, problems + [axis for axis in methods if axis in ("features", "learner")]),
         f"The sweep's file:\n\n```toml\n{source.strip()}\n```",
     ]
-    return Report(table, "\n\n".join(paragraphs) + "\n", _figures(mae, axes))
+    return Report(table, "\n\n".join(paragraphs) + "\n", _figures(mae, axes, problems))
+
+
+def _choices(mae: xr.DataArray, methods: list[str], problems: list[str]) -> Iterator[str]:
+    for place in np.ndindex(*(mae.sizes[axis] for axis in problems)):
+        one = mae.isel(dict(zip(problems, place, strict=True)))
+        yield (f"At {_setting(one, problems)}: " if problems else "") + _choice(one, methods)
+
+
+def _setting(values: xr.DataArray, axes: list[str]) -> str:
+    return ", ".join(f"{axis} = {label_of(values[axis].item())}" for axis in axes)
 
 
 def _choice(mae: xr.DataArray, axes: list[str]) -> str:
@@ -39,7 +60,7 @@ def _choice(mae: xr.DataArray, axes: list[str]) -> str:
     held, choosing = scored.sizes["seed"], mae.isel(seed=slice(mae.sizes["seed"] // 2))
     if not (choosing < np.inf).all("seed").any():
         return "No setting can be chosen, as each failed on one of the seeds that choose."
-    setting = ", ".join(f"{axis} = {label_of(scored[axis].item())}" for axis in axes)
+    setting = _setting(scored, axes)
     score = {name: each.item() for name, each in stats.mean(scored).items()}
     if score["failed"]:
         outcome = f"it failed {score['failed']:,} times"
@@ -49,24 +70,27 @@ def _choice(mae: xr.DataArray, axes: list[str]) -> str:
     return f"The first half of the seeds choose {setting}. On the other {held:,}, {outcome}."
 
 
-def _ranking(mae: xr.DataArray) -> list[str]:
+def _ranking(mae: xr.DataArray, groups: list[str]) -> list[str]:
+    """The best settings, with the same number of rows for each combination of `groups`."""
     summary = stats.mean(mae).rename(estimate="mean", low="95% low", high="95% high")
     summary = summary.assign(
         median=mae.median("seed", skipna=False), worst=mae.max("seed", skipna=False)
     )
     dims = [str(dim) for dim in mae.dims[1:]]
     rows = summary.expand_dims("row").to_dataframe(["row", *dims]).reset_index()
-    best = rows.sort_values(["mean", "failed"]).head(_MOST_ROWS)
+    each = max(1, _MOST_ROWS // int(np.prod([mae.sizes[axis] for axis in groups])))
+    best = rows.sort_values([*groups, "mean", "failed"]).groupby(["row", *groups]).head(each)
     best = best.assign(**{dim: best[dim].map(label_of) for dim in dims})
     header = [*dims, "mean", "95% low", "95% high", "median", "worst", "failed"]
     share = f"The best {len(best)} of {len(rows):,}" if len(rows) > len(best) else "The"
+    apart = f", for each {' and '.join(groups)}" if groups else ""
     return [
-        f"{share} settings by `mae` over all seeds. A setting with a failed run has no mean.",
+        f"{share} settings by `mae` over all seeds{apart}. A setting with a failed run has no mean.",
         markdown_table(header, best[header].itertuples(index=False)),
     ]
 
 
-def _figures(mae: xr.DataArray, axes: list[str]) -> dict[str, Figure]:
+def _figures(mae: xr.DataArray, axes: list[str], problems: list[str]) -> dict[str, Figure]:
     page, ax = plots.figure(panel=(6, 4))
     if not axes:
         ax.plot(mae["seed"], mae.values.ravel(), "o")
@@ -74,33 +98,38 @@ def _figures(mae: xr.DataArray, axes: list[str]) -> dict[str, Figure]:
         ax.set(xlabel="seed", ylabel="mae", title=f"{failed:,} of {mae.size:,} runs failed")
         return {"mae": page}
 
-    # The longest axis of numbers goes across, and the shortest of names gets the curves.
+    # The longest axis of numbers goes across, and a problem or else names get the curves.
     x, *others = sorted(axes, key=lambda a: (mae[a].dtype.kind in "iuf", mae.sizes[a]))[::-1]
+    others.sort(key=lambda axis: axis in problems)
     second = others.pop() if others else None
     hue = second if second and mae.sizes[second] <= _MOST_CURVES else None
-    values, note = _at_best(mae, [axis for axis in axes if axis not in (x, hue)])
+    values, note = _at_best(mae, [axis for axis in axes if axis not in (x, hue)], problems)
     plots.curves(values, x, hue=hue, ax=ax)
     ax.set(xscale=_scale(mae[x].values), yscale=_scale(stats.mean(values)["estimate"].values))
     ax.set_title(f"Mean and 95% interval{note}", fontsize="small")
     figures = {"mae": page}
     if second:
         figures["sensitivity"], ax = plots.figure(panel=(6, 4))
-        values, note = _at_best(mae, others)
+        values, note = _at_best(mae, others, problems)
         plots.heatmap(values, x, second, norm=_scale(stats.mean(values)["estimate"].values), ax=ax)
         ax.set_title(f"Mean{note}", fontsize="small")
     return figures
 
 
-def _at_best(mae: xr.DataArray, over: list[str]) -> tuple[xr.DataArray, str]:
+def _at_best(mae: xr.DataArray, axes: list[str], problems: list[str]) -> tuple[xr.DataArray, str]:
     """`mae` without these axes, and a note on how they went."""
-    if not over:
-        return mae, ""
-    # A setting that failed is not chosen, so the plot itself would not show it.
-    failed = np.count_nonzero(~np.isfinite(mae))
-    lost = f"\n({failed:,} of all {mae.size:,} runs failed)" if failed else ""
-    if mae.sizes["seed"] == 1:
-        return mae.min(over), f", at the best {' and '.join(over)}{lost}"
-    return stats.held_out(mae, over), f", at the {' and '.join(over)} chosen on other seeds{lost}"
+    fixed, over = [a for a in axes if a in problems], [a for a in axes if a not in problems]
+    values = mae.isel(dict.fromkeys(fixed, 0))
+    note = f", for {_setting(values, fixed)}" if fixed else ""
+    if over and mae.sizes["seed"] == 1:
+        values, note = values.min(over), f"{note}, at the best {' and '.join(over)}"
+    elif over:
+        values = stats.held_out(values, over)
+        note += f", at the {' and '.join(over)} chosen on other seeds"
+    if axes and (failed := np.count_nonzero(~np.isfinite(mae))):
+        # The plot itself counts only the runs that it shows.
+        note += f"\n({failed:,} of all {mae.size:,} runs failed)"
+    return values, note
 
 
 def _scale(values: np.ndarray) -> str:

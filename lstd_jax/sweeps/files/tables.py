@@ -21,6 +21,10 @@ class Axis(NamedTuple):
     key: str
     values: list[Any]
 
+    @property
+    def sets_truth(self) -> bool:
+        return self.table == "env" or self.key == "gamma"
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -57,6 +61,11 @@ class Tables:
         written = {table: document[table] for table in _TABLES}
         axes, chosen = _axes(written), {table: _makers(table, written[table]) for table in _TABLES}
         return cls(source, document["seeds"], written, axes, chosen)
+
+    @property
+    def problem_axes(self) -> list[str]:
+        """The axes that change what is to be learnt, or from how much, and not how."""
+        return [k for k, axis in self.axes.items() if axis.sets_truth or axis.table == "rollout"]
 
     def at(self, table: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A table with each list replaced by its axis's setting, or else by its first value."""
