@@ -17,7 +17,10 @@ def ingredients(callback: Any) -> Any:
     The functions of its own module are followed. Other functions and objects count by name alone,
     since they may hold caches, clocks and handles that differ from one process to the next.
     """
-    home = getattr(getattr(callback, "func", callback), "__module__", None)
+    innermost = callback
+    while wrapped := _wrapped(innermost):
+        innermost = wrapped[0]
+    home = getattr(innermost, "__module__", None)
     # Holding each value keeps its id from being used again.
     seen: dict[int, tuple[int, Any]] = {}
 
@@ -45,10 +48,6 @@ def _parts(value: Any, home: str | None) -> list[Any]:
         return sorted(value, key=repr)
     if isinstance(value, list | tuple | np.ndarray):
         return list(np.ravel(value) if isinstance(value, np.ndarray) else value)
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if inspect.ismethod(value):
-        return [value.__func__, value.__self__]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_names, value.co_consts]
     if inspect.isfunction(value) and value.__module__ == home:
@@ -57,6 +56,17 @@ def _parts(value: Any, home: str | None) -> list[Any]:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, outer]
     if type(value).__module__ == home or dataclasses.is_dataclass(type(value)):
         return [type(value).__call__ if callable(value) else None, getattr(value, "__dict__", None)]
+    return _wrapped(value)
+
+
+def _wrapped(value: Any) -> list[Any]:
+    """The function inside a wrapper, and then what the wrapper passes to it."""
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if inspect.ismethod(value):
+        return [value.__func__, value.__self__]
+    if isinstance(value, np.vectorize):
+        return [value.pyfunc]
     return [value.__wrapped__] if callable(value) and hasattr(value, "__wrapped__") else []
 
 

@@ -85,7 +85,8 @@ def _ranking(mae: xr.DataArray, groups: list[str]) -> list[str]:
     share = f"The best {len(best)} of {len(rows):,}" if len(rows) > len(best) else "The"
     apart = f", for each {' and '.join(groups)}" if groups else ""
     return [
-        f"{share} settings by `mae` over all seeds{apart}. A setting with a failed run has no mean.",
+        f"{share} settings by `mae` over all seeds{apart}. "
+        "A setting with a failed run has no mean.",
         markdown_table(header, best[header].itertuples(index=False)),
     ]
 
