@@ -30,6 +30,11 @@ class Kernel(Jittable):
         x, y = jnp.atleast_1d(floats("x", x), floats("y", y))
         if x.shape[-1] != y.shape[-1]:
             raise ValueError(f"x has dimension {x.shape[-1]}, but y has dimension {y.shape[-1]}")
+        if any(1 != a != b != 1 for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False)):
+            raise ValueError(
+                f"x and y must broadcast, but have shapes {x.shape} and {y.shape}; "
+                "for the matrix of all pairs, pass x[:, None] and y"
+            )
         dtype = jnp.result_type(x, y)
         between = jnp.vectorize(self.between, signature="(dim),(dim)->()")
         return between(x.astype(dtype), y.astype(dtype))
@@ -106,7 +111,14 @@ class Custom(Kernel):
         self.params = params
 
     def between(self, x: Float[Array, " dim"], y: Float[Array, " dim"]) -> Float[Array, ""]:
-        value = self.fn(x, y) if self.params is None else self.fn(self.params, x, y)
+        try:
+            value = self.fn(x, y) if self.params is None else self.fn(self.params, x, y)
+        except TypeError as error:
+            raise ValueError(
+                "kernel must be one such as Gaussian(0.1), or a function of two observations in "
+                "jax.numpy, with jnp.where in place of if; calling it gave: "
+                + str(error).partition("\n")[0]
+            ) from error
         value = jnp.asarray(value, x.dtype)
         if value.size != 1:
             raise ValueError(f"kernel must return one number for a pair, not shape {value.shape}")

@@ -54,6 +54,9 @@ def test_a_function_with_parameters_passes_through_jit():
         (lambda: Gaussian([1, 2, 3])(np.ones(2), np.ones(2)), "lengthscale has 3 entries"),
         (lambda: Gaussian(1)(np.ones(2), np.ones(1)), "x has dimension 2, but y has dimension 1"),
         (lambda: Custom(jnp.multiply)(np.ones(2), np.ones(2)), "one number for a pair"),
+        (lambda: Gaussian(1)(np.ones((3, 2)), np.ones((4, 2))), "matrix of all pairs"),
+        (lambda: Custom(Gaussian)(0.0, 1.0), r"such as Gaussian\(0.1\)"),
+        (lambda: matrix(Custom(np.dot), np.eye(2), np.eye(2)), "in jax.numpy"),
         (lambda: Custom(0.1), "kernel must be callable"),
     ],
 )

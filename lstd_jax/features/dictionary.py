@@ -1,6 +1,5 @@
 """A kernel dictionary: the states that were novel when they came."""
 
-import functools
 from typing import Self
 
 import equinox as eqx
@@ -11,14 +10,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.arguments import NON_NEGATIVE, count
 from lstd_jax.kernels import Kernel
+from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run
 from lstd_jax.transitions import Transitions
 
 _MAX_CAPACITY = 16_384
 _BLOCK = 512
-
-_product = functools.partial(jnp.dot, precision="highest")
 
 
 class Dictionary(eqx.Module):
@@ -59,7 +57,16 @@ class Dictionary(eqx.Module):
 
     def coordinates(self, kernel: Kernel, x: Float[Array, "... dim"]) -> Float[Array, "... m"]:
         """ψ(x)."""
-        return _product(self.similarities(kernel, x), self.inverse.astype(x.dtype))
+        return product(self.similarities(kernel, x), self.inverse.astype(x.dtype))
+
+    def contradicts(self, kernel: Kernel) -> Bool[Array, ""]:
+        """Whether L came from another kernel, by the first column of LLᵀ, which costs O(m).
+
+        The margin of 1% is for a user's kernel, which may round differently in each program.
+        """
+        recorded = jnp.where(self.in_use, self.lower[:, 0] * self.lower[0, 0], 0)
+        gap = jnp.where(self.in_use, kernel(self.centers, self.centers[0]) - recorded, 0)
+        return jnp.abs(gap).max() > 0.01 * jnp.abs(recorded).max()
 
     def extended(
         self,
@@ -200,5 +207,5 @@ def _as_function_of(gram: Array, inverse: Array) -> Array:
 @_as_function_of.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     inverse = _as_function_of(*primals)
-    change = _product(_product(inverse.T, tangents[0]), inverse)
-    return inverse, _product(inverse, jnp.diag(jnp.diag(change)) / 2 - jnp.triu(change))
+    change = product(product(inverse.T, tangents[0]), inverse)
+    return inverse, product(inverse, jnp.diag(jnp.diag(change)) / 2 - jnp.triu(change))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.arguments import NON_NEGATIVE, Numbers, as_rows
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import Jittable
 from lstd_jax.transitions import Transitions
@@ -75,6 +76,17 @@ def observed(data: Transitions | Numbers) -> tuple[Float[Array, "rows dim"], Boo
         return data.state, data.weight != 0
     states = as_rows("data", data)
     return states, jnp.ones(len(states), bool)
+
+
+def features_of_state(features: FeatureMap, stream: "Stream", capacity: int) -> FeatureMap:
+    """`features` for a state's observations, after refusing a state made for another `capacity`."""
+    features = features.for_dimension(len(stream.position))
+    if features.capacity != capacity:
+        raise ValueError(
+            f"state was made for {capacity} features, "
+            f"but the learner has {features.capacity}; call init again"
+        )
+    return features
 
 
 class Stream(eqx.Module):

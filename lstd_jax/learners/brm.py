@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.arguments import FRACTION, NON_NEGATIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
 from lstd_jax.learners.residual import bellman_rows, root
 from lstd_jax.learners.system import Solution, System, sparse_differences, square_capacity
 from lstd_jax.learners.walk import Path, walk
@@ -127,7 +127,7 @@ class BRM(Learner[BRMState]):
 
     @jax.jit
     def update(self, state: BRMState, data: Transitions) -> BRMState:
-        features: Any = self._features_of(state)
+        features: Any = features_of_state(self.features, state.stream, len(state.equations.energy))
         sparse = isinstance(state.equations, System)
         absorb = functools.partial(self._absorb_sparse if sparse else self._absorb_dense, features)
         equations, stream = walk(absorb, state.equations, state.stream, data)
@@ -137,7 +137,7 @@ class BRM(Learner[BRMState]):
 
     @jax.jit
     def solve(self, state: BRMState) -> ValueFunction:
-        features = self._features_of(state)
+        features = features_of_state(self.features, state.stream, len(state.equations.energy))
         weights, ridge, status = state.equations.solve(features, self.ridge)
         status = gravest(
             status,
@@ -146,15 +146,6 @@ class BRM(Learner[BRMState]):
             flag(Status.INVALID, ~NON_NEGATIVE.holds(self.ridge)),
         )
         return ValueFunction(features, weights, ridge=ridge, status=status)
-
-    def _features_of(self, state: BRMState) -> FeatureMap:
-        features = self.features.for_dimension(len(state.stream.position))
-        if features.capacity != len(state.equations.energy):
-            raise ValueError(
-                f"state was made for {len(state.equations.energy)} features, "
-                f"but the learner has {features.capacity}; call init again"
-            )
-        return features
 
     def _absorb_dense(self, features: FeatureMap, equations: Factored, path: Path) -> Factored:
         kept, fading = path.fading(self.forgetting)

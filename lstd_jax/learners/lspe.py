@@ -7,7 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.arguments import POSITIVE, Numbers, real
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
-from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms, Vector, product
+from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms, Vector
+from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag
 
 __all__ = ["LSPE"]

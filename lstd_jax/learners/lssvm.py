@@ -45,7 +45,7 @@ class LSSVM(Learner[LSSVMState]):
     `Nystrom` features.
 
     Args:
-        kernel: A kernel, or a plain function of two observations.
+        kernel: A kernel, or a plain function of two observations. A state is bound to it.
         gamma: The discount γ.
         novelty: The paper's ν. Less gives a larger dictionary.
         ridge: The paper's Λ. It is part of the state, so it cannot change after the first row.
@@ -135,7 +135,7 @@ class LSSVM(Learner[LSSVMState]):
             state.stream.status,
             flag(Status.SINGULAR, regression.singular),
             flag(Status.NONFINITE, ~jnp.isfinite(regression.energy).all()),
-            flag(Status.INVALID, misset),
+            flag(Status.INVALID, misset | dictionary.contradicts(self.kernel)),
         )
         features = Nystrom(self.kernel, dictionary)
         return ValueFunction(features, regression.weights, ridge=state.ridge, status=status)

@@ -1,6 +1,7 @@
 """Least-squares temporal-difference learning."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.arguments import FRACTION, NON_NEGATIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
 from lstd_jax.learners.system import System, sparse_differences
 from lstd_jax.learners.walk import Path, walk
 from lstd_jax.linalg.products import summed_outer
@@ -82,7 +83,7 @@ class LSTD(Learner[LSTDState]):
 
     @jax.jit
     def update(self, state: LSTDState, data: Transitions) -> LSTDState:
-        features = self._features_of(state)
+        features: Any = features_of_state(self.features, state.stream, len(state.trace))
         sparse = isinstance(features, SparseFeatureMap)
         absorb = functools.partial(self._absorb_sparse if sparse else self._absorb_dense, features)
         (system, trace), stream = walk(absorb, (state.system, state.trace), state.stream, data)
@@ -91,20 +92,11 @@ class LSTD(Learner[LSTDState]):
 
     @jax.jit
     def solve(self, state: LSTDState) -> ValueFunction:
-        features = self._features_of(state)
+        features = features_of_state(self.features, state.stream, len(state.trace))
         weights, ridge, status = state.system.solve(features, self.ridge)
         invalid = flag(Status.INVALID, ~NON_NEGATIVE.holds(self.ridge))
         status = gravest(status, state.stream.status, invalid)
         return ValueFunction(features, weights, ridge=ridge, status=status)
-
-    def _features_of(self, state: LSTDState) -> FeatureMap:
-        features = self.features.for_dimension(len(state.stream.position))
-        if features.capacity != len(state.trace):
-            raise ValueError(
-                f"state was made for {len(state.trace)} features, "
-                f"but the learner has {features.capacity}; call init again"
-            )
-        return features
 
     def _absorb_dense(
         self, features: FeatureMap, sums: tuple[System, Array], path: Path

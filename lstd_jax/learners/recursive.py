@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.arguments import POSITIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
 from lstd_jax.learners.system import square_capacity
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import select
@@ -104,7 +104,8 @@ class RecursiveLearner(Learner[RecursiveState]):
 
     @jax.jit
     def update(self, state: RecursiveState, data: Transitions) -> RecursiveState:
-        features, data = self._features_of(state), state.stream.accept(data)
+        features = features_of_state(self.features, state.stream, len(state.trace))
+        data = state.stream.accept(data)
         if not len(data):
             return state
         stream, data, continues = state.stream.advance(data)
@@ -126,24 +127,10 @@ class RecursiveLearner(Learner[RecursiveState]):
 
     @jax.jit
     def solve(self, state: RecursiveState) -> ValueFunction:
-        features = self._features_of(state)
+        features = features_of_state(self.features, state.stream, len(state.trace))
         weights, status = self._conclude(state.memory, state.ridge)
         status = gravest(status, state.stream.status, flag(Status.INVALID, ~self.valid()))
         return ValueFunction(features, weights, ridge=state.ridge, status=status)
-
-    def _features_of(self, state: RecursiveState) -> FeatureMap:
-        features = self.features.for_dimension(len(state.stream.position))
-        if features.capacity != len(state.trace):
-            raise ValueError(
-                f"state was made for {len(state.trace)} features, "
-                f"but the learner has {features.capacity}; call init again"
-            )
-        return features
-
-
-def product(left: Array, right: Array) -> Array:
-    """`left @ right`, at full precision on every device."""
-    return jnp.matmul(left, right, precision="highest")
 
 
 def _added(memory: Any, lost: Any, change: Any) -> tuple[Any, Any]:

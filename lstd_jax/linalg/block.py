@@ -1,7 +1,5 @@
 """The incremental QR update for many rows, at the speed of matrix products."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -9,15 +7,13 @@ from jaxtyping import Array, Float
 
 from lstd_jax.arguments import Numbers
 from lstd_jax.linalg.givens import operands
-from lstd_jax.linalg.products import summed_outer
+from lstd_jax.linalg.products import product, summed_outer
 from lstd_jax.linalg.rotations import combinations, row_update, upright, with_pivots
 from lstd_jax.tracing import in_any_run
 
 _FEW_ROWS = 4
 _BLOCK = 2048
 _WORST_CONDITION = 32
-
-_product = functools.partial(jnp.dot, precision="highest")
 
 
 def block_update(factor: Numbers, rows: Numbers) -> Float[Array, "m m+1"]:
@@ -68,8 +64,8 @@ def _add_block(factor: Array, rows: Array) -> Array:
 
     def by_products() -> Array:
         lower = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
-        target = solve_triangular(lower, factor[:, -1] + _product(rows[:, -1], p), lower=True)
-        return jnp.column_stack([_product(lower.T, factor[:, :-1]), target])
+        target = solve_triangular(lower, factor[:, -1] + product(rows[:, -1], p), lower=True)
+        return jnp.column_stack([product(lower.T, factor[:, :-1]), target])
 
     def by_reflections() -> Array:
         return jnp.linalg.qr(jnp.concatenate([factor, rows]), mode="r")[:-1]
@@ -86,8 +82,8 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     basis, turn = (
         solve_triangular(triangle, each[:, :-1].T, trans="T") for each in (stack, change)
     )
-    overlap = _product(basis, turn.T)
+    overlap = product(basis, turn.T)
     growth = jnp.triu(overlap + overlap.T) - jnp.diag(jnp.diag(overlap))
-    d_target = _product(turn, stack[:, -1]) + _product(basis, change[:, -1])
-    d_target -= _product(target, growth)
-    return factor, jnp.column_stack([_product(growth, factor[:, :-1]), d_target])
+    d_target = product(turn, stack[:, -1]) + product(basis, change[:, -1])
+    d_target -= product(target, growth)
+    return factor, jnp.column_stack([product(growth, factor[:, :-1]), d_target])

@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from lstd_jax.arguments import Numbers, floats
+from lstd_jax.arguments import Numbers, floats, is_traced
 
 
 def givens_update(factor: Numbers, row: Numbers) -> Float[Array, "m m+1"]:
@@ -50,11 +51,22 @@ def rotation(a: Float[Array, ""], b: Float[Array, ""]) -> tuple[Array, Array]:
 
 def operands(factor: Numbers, rows: Numbers, name: str, *, ndim: int) -> tuple[Array, Array]:
     """A factor and what is to be added to it, in one dtype, after refusing wrong shapes."""
-    factor, rows = floats("factor", factor), floats(name, rows)
+    given, factor, rows = factor, floats("factor", factor), floats(name, rows)
     if factor.ndim != 2 or factor.shape[1] != len(factor) + 1 or not len(factor):
         raise ValueError(f"factor must be [R | q], of shape (m, m + 1), not {factor.shape}")
+    if not is_traced(given) and _reaches_below_diagonal(np.asarray(given)):
+        raise ValueError(
+            "factor must be [R | q] with R upper triangular, but has entries below its diagonal; "
+            "transpose a Cholesky factor, or add plain equations to zeros with block_update"
+        )
     if rows.ndim != ndim or rows.shape[-1] != factor.shape[1]:
         wanted = f"({factor.shape[1]},)" if ndim == 1 else f"(n, {factor.shape[1]})"
         raise ValueError(f"{name} must be [h | r], of shape {wanted}, not {rows.shape}")
     dtype = jnp.result_type(factor, rows)
     return factor.astype(dtype), rows.astype(dtype)
+
+
+def _reaches_below_diagonal(factor: np.ndarray) -> bool:
+    """By more than the rounding that another program's rotations may have left there."""
+    sizes = np.abs(factor)
+    return bool((np.tril(sizes, -1) > 1e-5 * sizes.max(0)).any())

@@ -5,8 +5,6 @@ FᵀF matters. The derivative of a triangular F would divide by its pivots, whic
 the ridge is added. So F's tangent is left full, and only the functions here may consume it.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,10 +12,9 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.linalg.block import block_update
+from lstd_jax.linalg.products import product
 
 _POWER_STEPS = 3
-
-_product = functools.partial(jnp.dot, precision="highest")
 
 
 @jax.custom_jvp
@@ -32,7 +29,7 @@ def add_equations(
 @add_equations.defjvp
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     rotation, factor = jnp.linalg.qr(jnp.concatenate(primals))
-    return factor, _product(rotation.T, jnp.concatenate(tangents))
+    return factor, product(rotation.T, jnp.concatenate(tangents))
 
 
 def ridge_solve(
@@ -67,10 +64,10 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tupl
     # Unlike `_minimise`, this keeps Q, so that no error is amplified by R⁻¹ twice.
     rotation, triangle = jnp.linalg.qr(jnp.concatenate([factor[:, :-1], jnp.diag(ridges**0.5)]))
     rotation = rotation[: len(factor)]
-    weights = solve_triangular(triangle, _product(factor[:, -1], rotation))
-    residual, d_residual = (_product(each, jnp.append(-weights, 1)) for each in (factor, d_factor))
-    pull = _product(residual, d_factor[:, :-1]) - d_ridges * weights
-    d_weights = solve_triangular(triangle, _product(d_residual, rotation))
+    weights = solve_triangular(triangle, product(factor[:, -1], rotation))
+    residual, d_residual = (product(each, jnp.append(-weights, 1)) for each in (factor, d_factor))
+    pull = product(residual, d_factor[:, :-1]) - d_ridges * weights
+    d_weights = solve_triangular(triangle, product(d_residual, rotation))
     return (weights, triangle), (d_weights + cho_solve((triangle, False), pull), 0 * triangle)
 
 

@@ -5,6 +5,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
+def product(left: Array, right: Array) -> Array:
+    """`jnp.dot`, at full precision on every device."""
+    return jnp.dot(left, right, precision="highest")
+
+
 def summed_outer(
     left: Float[Array, "rows m"], right: Float[Array, "rows n"]
 ) -> Float[Array, "m n"]:

@@ -17,6 +17,7 @@ from tests.learners.test_lssvm import (
 )
 
 
+# Row by row is slow, and 30,000 steps are already 300 times the learner's memory.
 @pytest.mark.parametrize(("learn", "steps"), [(in_blocks, 1_000_000), (row_by_row, 30_000)])
 def test_a_long_stay_at_one_state_in_float32(learn, steps):
     state, next_state = np.full((2, steps, 2), 0.5, np.float32)
@@ -119,6 +120,14 @@ def test_a_state_belongs_to_its_ridge_and_capacity():
     assert lssvm().solve(other.update(state, data)).status == lj.Status.INVALID
     with pytest.raises(ValueError, match="made for capacity 64"):
         lssvm(capacity=32).update(state, data)
+
+
+@both_ways
+def test_a_state_belongs_to_its_kernel(learn):
+    state = learn(lssvm(0.2), lj.Transitions(**ROWS))
+    statuses = [lssvm(lengthscale).solve(state).status for lengthscale in (0.18, 0.2, 0.22)]
+    assert statuses == [lj.Status.INVALID, lj.Status.OK, lj.Status.INVALID]
+    assert lssvm().solve(lssvm(0.5).init(POINTS)).status == lj.Status.NO_DATA
 
 
 @pytest.mark.parametrize("setting", [{"capacity": 0}, {"capacity": 10**6}, {"admit_starts": "no"}])

@@ -57,6 +57,8 @@ def test_float32_neither_overflows_nor_underflows(update, scale, start):
     factor = update(np.float32(scale * STARTS[start]), np.float32(scale * ROWS))
     assert factor.dtype == np.float32
     expected = by_qr(STARTS[start], ROWS)
+    # Each row turns each entry once, which errs by a few roundings of its column's length (Higham,
+    # 2002, section 19.6). R is well conditioned, so its own error is of that size too.
     a_rounding_a_row = len(ROWS) * np.finfo(np.float32).eps * expected.max()
     np.testing.assert_allclose(np.float64(factor) / scale, expected, atol=a_rounding_a_row)
 
@@ -158,3 +160,11 @@ def test_wrong_shapes_are_refused():
         givens_update(np.eye(3, 4), np.ones(3))
     with pytest.raises(ValueError, match=r"rows must be \[h \| r\], of shape \(n, 4\)"):
         block_update(np.eye(3, 4), np.ones(4))
+
+
+@pytest.mark.parametrize(("update", "rows"), [(givens_update, ROWS[0]), (block_update, ROWS)])
+def test_a_lower_triangular_factor_is_refused_but_not_rounding_below_the_diagonal(update, rows):
+    start = STARTS["seasoned"]
+    with pytest.raises(ValueError, match="upper triangular"):
+        update(np.column_stack([start[:, :M].T, start[:, M]]), rows)
+    np.testing.assert_allclose(update(start + 1e-16, rows), by_qr(start, rows), atol=1e-13)

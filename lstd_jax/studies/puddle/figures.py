@@ -30,6 +30,7 @@ def errors(mae: xr.DataArray) -> Figure:
         shown = mae.sel(learner=[*ONLINE.values(), *names])
         lj.plots.curves(shown, "transitions", hue="learner", ax=ax)
         ax.set(title=title, xscale="log", yscale="log", ylabel="")
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     axes[0].set(ylabel="mean absolute error")
     axes[0].yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axes[0].yaxis.set_major_formatter("{x:g}")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Array
+from tqdm.auto import tqdm
 
 import lstd_jax as lj
 
@@ -124,7 +125,7 @@ def measure(
 
     curves = jax.jit(jax.vmap(curve, (None, 0, None)), static_argnums=2)
     rows, maps = [], {}
-    for name, method in methods.items():
+    for name, method in tqdm(methods.items(), "puddle", unit="method"):
         for seed, data in enumerate(datasets):
             errors, values = jax.device_get(curves(data, np.array(method.ridges), method))
             sizes = np.broadcast_to(values.features.size, errors.shape)
