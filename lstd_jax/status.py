@@ -50,8 +50,8 @@ _MESSAGES = {
     ),
     Status.INVALID: (
         "a traced argument is out of range. Check gamma, ridge, size against capacity, the rows' "
-        "weights and ratios, and that rollout's episodes fit in its steps; the same call outside "
-        "jit names the cause"
+        "weights and ratios, and that rollout's episodes fit in its steps; outside jit, these raise "
+        "with the cause. Or a state met other settings than those that it was made with"
     ),
     Status.DICTIONARY_FULL: (
         "the kernel dictionary reached its capacity, so novel states were left out. Raise "

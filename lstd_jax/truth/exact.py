@@ -13,12 +13,11 @@ from lstd_jax.envs.finite_task import FiniteTask, checked_gamma, distributions, 
 from lstd_jax.envs.standard import standard_policies
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
+from lstd_jax.linalg.products import product
 from lstd_jax.linalg.solve import guarded_solve
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import Jittable
 from lstd_jax.value import ValueFunction
-
-_dot = functools.partial(jnp.matmul, precision="highest")
 
 
 class Exact(Jittable):
@@ -89,11 +88,11 @@ class Exact(Jittable):
 
     def msve(self, value: Any) -> Float[Array, ""]:
         """The mean squared value error, ‖V̂ − V‖²."""
-        return _dot(self.distribution, (self._estimates(value) - self.values) ** 2)
+        return product(self.distribution, (self._estimates(value) - self.values) ** 2)
 
     def msbe(self, value: Any) -> Float[Array, ""]:
         """The mean squared Bellman error, ‖T V̂ − V̂‖²."""
-        return _dot(self.distribution, _bellman_error(self, self._estimates(value)) ** 2)
+        return product(self.distribution, _bellman_error(self, self._estimates(value)) ** 2)
 
     def mspbe(self, value: Any, features: Features | None = None) -> Float[Array, ""]:
         """The mean squared projected Bellman error, ‖Π (T V̂ − V̂)‖².
@@ -171,16 +170,16 @@ def _basis(
     rounding = jnp.finfo(table.dtype).eps * (10 + max(table.shape) ** 0.5)
     null = lengths <= rounding * lengths[0]
     weights = directions.T / units[:, None] / jnp.where(null, jnp.inf, lengths)
-    return _dot(table, weights), weights, null
+    return product(table, weights), weights, null
 
 
 @jax.jit
 def _mspbe(exact: Exact, features: FeatureMap, estimates: Array) -> Float[Array, ""]:
     basis, _, null = _basis(exact, features)
     tests = basis.T * exact.distribution
-    moments = _dot(tests, _bellman_error(exact, estimates))
+    moments = product(tests, _bellman_error(exact, estimates))
     # The Gram matrix is the identity in value, but not in derivative.
-    error = _dot(moments, jnp.linalg.solve(_dot(tests, basis) + jnp.diag(null), moments))
+    error = product(moments, jnp.linalg.solve(product(tests, basis) + jnp.diag(null), moments))
     return jnp.where(features.status == Status.INVALID, jnp.nan, error)
 
 
@@ -190,7 +189,7 @@ def _fixed_point(exact: Exact, features: FeatureMap, trace_decay: Array) -> Valu
     basis, weights, null = _basis(exact, features)
     onward = jax.lax.map(functools.partial(finite.expect, chain), basis.T).T
     steps = jnp.column_stack([basis - gamma * onward, chain.reward])
-    system = _dot(
+    system = product(
         basis.T * exact.distribution, finite.accumulate(chain, steps, gamma * trace_decay)
     )
     noise = 10 * jnp.finfo(basis.dtype).eps * jnp.eye(len(null), dtype=basis.dtype)
@@ -200,4 +199,4 @@ def _fixed_point(exact: Exact, features: FeatureMap, trace_decay: Array) -> Valu
         flag(Status.NONFINITE, ~jnp.isfinite(system).all()),
         flag(Status.SINGULAR, doubt >= 1),
     )
-    return ValueFunction(features, _dot(weights, solution), status=status)
+    return ValueFunction(features, product(weights, solution), status=status)

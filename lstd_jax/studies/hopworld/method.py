@@ -1,9 +1,8 @@
 """The experiment: data, the two kinds of features, and their errors."""
 
+import itertools
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from tqdm.auto import tqdm
 
 import lstd_jax as lj
 from lstd_jax.arguments import choice, count
+from lstd_jax.studies.jobs import side_by_side
 
 GAMMA = 0.85
 MOST_DIMENSIONS = 32
@@ -80,34 +79,23 @@ def measure(design: Design) -> pd.DataFrame:
     Compiling costs as much as fitting, so all dimensions are given one shape: states gain
     coordinates that are always 0, and data sets gain rows of weight 0. Neither changes a fit.
     """
-    envs = [lj.envs.HopWorld(dim) for dim in design.dims]
-    jobs = [(env, dataset) for env in envs for dataset in range(design.datasets)]
-    # Small products keep one core busy, not all of them, so data sets run side by side.
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4 if design.dims[-1] <= 8 else 1))
-    try:
-        with tqdm(total=len(envs) + len(jobs), desc="hopworld", unit="part") as bar:
+    envs = {dim: lj.envs.HopWorld(dim) for dim in design.dims}
+    truths = side_by_side(lambda dim: _truth(design, envs[dim]), envs, "true values")
+    longest = max(len(values) for _, values in truths.values())
+    targets = {dim: _padded(*truth, longest) for dim, truth in truths.items()}
+    steps = _steps(design, envs[max(envs)])
 
-            def counted(result: Any) -> Any:
-                bar.update()
-                return result
+    def fit_all(job: tuple[int, int]) -> pd.DataFrame:
+        dim, dataset = job
+        return _fit_all(design, envs[dim], dataset, steps, targets[dim])
 
-            truths = list(pool.map(lambda env: counted(_truth(design, env)), envs))
-            most = max(len(values) for _, values in truths)
-            targets = {d: _padded(*t, most) for d, t in zip(design.dims, truths, strict=True)}
-            steps = _steps(design, envs[-1])
-
-            def fit_all(job: tuple[lj.envs.HopWorld, int]) -> pd.DataFrame:
-                env, dataset = job
-                return counted(_fit_all(design, env, dataset, steps, targets[env.dim]))
-
-            tables = list(pool.map(fit_all, jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-    for env, (_, values) in zip(envs, truths, strict=True):
+    jobs = itertools.product(reversed(envs), range(design.datasets))
+    # In many dimensions, a single data set takes much of the memory.
+    tables = [*side_by_side(fit_all, jobs, "hopworld", most=4 if max(envs) <= 8 else 1).values()]
+    for dim, (_, values) in truths.items():
         # The median is the constant with the least absolute error.
         floor = np.abs(values - np.median(values)).mean()
-        tables.append(_table(env.dim, ["constant"], [1], 0, 0, floor, lj.Status.OK))
+        tables.append(_table(dim, ["constant"], [1], 0, 0, floor, lj.Status.OK))
     results = pd.concat(tables).sort_values(["dim", "method", "size", "seed"])
     return results.reset_index(drop=True)
 

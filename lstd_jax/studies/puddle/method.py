@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from jaxtyping import Array
-from tqdm.auto import tqdm
 
 import lstd_jax as lj
+from lstd_jax.studies.jobs import side_by_side
 
 ENV = lj.envs.PuddleGrid()
 GAMMA = 0.99
@@ -124,14 +124,18 @@ def measure(
         return lj.learning_curve(method.learner(data, ridge), data, score, at=design.at)
 
     curves = jax.jit(jax.vmap(curve, (None, 0, None)), static_argnums=2)
+
+    def fit_all(name: str) -> list[tuple[Any, Any]]:
+        method = methods[name]
+        return [jax.device_get(curves(data, np.array(method.ridges), method)) for data in datasets]
+
     rows, maps = [], {}
-    for name, method in tqdm(methods.items(), "puddle", unit="method"):
-        for seed, data in enumerate(datasets):
-            errors, values = jax.device_get(curves(data, np.array(method.ridges), method))
+    for name, fits in side_by_side(fit_all, methods, "puddle").items():
+        for seed, (errors, values) in enumerate(fits):
             sizes = np.broadcast_to(values.features.size, errors.shape)
             for i, j in np.ndindex(errors.shape):
                 outcome = sizes[i, j], errors[i, j], lj.Status(values.status[i, j]).name
-                rows.append((name, method.ridges[i], seed, seen[j], *outcome))
+                rows.append((name, methods[name].ridges[i], seed, seen[j], *outcome))
             if seed == 0:
                 maps[name] = jax.tree.map(lambda leaf: leaf[0, -1], values)
     columns = ["method", "ridge", "seed", "transitions", "weights", "mae", "status"]
