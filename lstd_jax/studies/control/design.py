@@ -79,11 +79,12 @@ class Design:
         return cls(
             # Failing runs take 500 steps an episode, and on the puddle they fail early.
             tasks=(
-                Task("puddle", puddle, ("x", "y"), 120),
-                Task("puck", puck, ("position", "speed"), 400),
+                Task("puddle", puddle, ("x", "y"), 100),
+                Task("puck", puck, ("position", "speed"), 160),
             ),
             kernels=(
                 published,
+                Kernel(0.01, 0.999, True, 248),
                 kept,
                 Kernel(0.01, 0.9999, False, 248),
             ),

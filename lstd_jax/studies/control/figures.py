@@ -32,14 +32,19 @@ def curves(results: dict[str, Results]) -> Figure:
 
 def surfaces(design: Design, results: dict[str, Results]) -> Figure:
     """For each task, V* beside what the first seed had learned, all on V*'s colour scale."""
-    figure, axes = lj.plots.figure(len(results), 4, panel=(3.2, 3), squeeze=False, sharey="row")
+    kernels = {
+        f"{'as published' if kernel.published else 'ridge kept'}, ν = {kernel.novelty}": kernel
+        for kernel in design.kernels
+        if kernel.published or kernel == design.kernels[-1]
+    }
+    shape = len(results), len(kernels) + 2
+    figure, axes = lj.plots.figure(*shape, panel=(3.2, 3), squeeze=False, sharey="row")
     for task, row in zip(design.tasks, axes, strict=True):
         each = results[task.name]
         rival = best(each.sarsas, early_return)
         shown = {
             "V*": each.truth,
-            f"as published, ν = {design.kernels[0].novelty}": each.kernels[design.kernels[0]],
-            f"ridge kept, ν = {design.kernels[-1].novelty}": each.kernels[design.kernels[-1]],
+            **{title: each.kernels[kernel] for title, kernel in kernels.items()},
             rival: each.sarsas[rival],
         }
         side = math.isqrt(len(each.truth))

@@ -50,7 +50,9 @@ class Results:
 
 def measure(design: Design) -> dict[str, Results]:
     """Run everything. A run keeps only one core busy, so learners go side by side."""
-    groups: list[tuple[Any, Any]] = [(run_lssvm, design.kernels[::-1]), (run_sarsa, design.tiles)]
+    # The longest jobs go first, so that no core is left alone with one at the end.
+    kernels = sorted(design.kernels[::-1], key=lambda kernel: -kernel.capacity)
+    groups: list[tuple[Any, Any]] = [(run_lssvm, kernels), (run_sarsa, design.tiles[::-1])]
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     try:
         jobs = {
