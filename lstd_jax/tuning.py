@@ -183,7 +183,15 @@ def _tunable(features: FeatureMap, where: Callable[[Any], Any] | None) -> tuple[
         lambda path, _: where is None and not _under(path, "bounds", "size"), features
     )
     if where is not None:
-        picked = eqx.tree_at(where, picked, replace_fn=lambda x: jax.tree.map(lambda _: True, x))
+        try:
+            picked = eqx.tree_at(
+                where, picked, replace_fn=lambda part: jax.tree.map(lambda _: True, part)
+            )
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"where must be a function from the {type(features).__name__} map to fields of "
+                f"it, such as lambda rbf: rbf.lengthscale: {error}"
+            ) from error
     pairs = zip(jax.tree.leaves(features), jax.tree.leaves(picked), strict=True)
     tunable = tuple(chosen and eqx.is_inexact_array_like(leaf) for leaf, chosen in pairs)
     if not any(tunable):

@@ -104,6 +104,8 @@ def test_only_the_chosen_parts_move(where, expected):
         ({"held_out": wave(3)}, "held_out has states of dimension 1"),
         ({"held_out": wander()[:0]}, "held_out has no rows"),
         ({"optimizer": optax.adam(0.1)}, "function of the step size"),
+        ({"where": "biases"}, "where must be a function from the ELM map"),
+        ({"where": lambda learner: learner.features}, "where must be a function"),
         ({"steps": 0}, "steps must be a whole number"),
     ],
 )

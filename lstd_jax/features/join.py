@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float, Int
 
 from lstd_jax import arguments
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.status import Status
+from lstd_jax.status import gravest
 
 
 class Join(FeatureMap):
@@ -63,5 +63,6 @@ class Join(FeatureMap):
             return type(self)(*(part.for_dimension(dim) for part in self.parts))
         return super().for_dimension(dim)
 
-    def valid(self) -> Bool[Array, ""]:
-        return (jnp.array([part.status for part in self.parts]) == Status.OK).all()
+    @property
+    def status(self) -> Int[Array, ""]:
+        return gravest(*(part.status for part in self.parts))

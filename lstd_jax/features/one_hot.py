@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax import arguments
 from lstd_jax.arguments import Bounds
-from lstd_jax.features.base import SparseFeatureMap, to_unit_box
+from lstd_jax.features.base import SparseFeatureMap
 
 
 class OneHot(SparseFeatureMap):
@@ -58,5 +58,8 @@ class OneHot(SparseFeatureMap):
         return arguments.box_holds(self.bounds)
 
     def _nearest(self, observation: Float[Array, " dim"]) -> Float[Array, " dim"]:
+        low, high = (jnp.asarray(bound, observation.dtype) for bound in self.bounds)
         gaps = np.array(self.per_axis, observation.dtype) - 1
-        return jnp.floor(to_unit_box(observation, self.bounds) * gaps + 0.5)
+        # In this order whole numbers are never rounded, however large the table.
+        steps = (observation - low) * (gaps / (high - low))
+        return jnp.floor(steps) + (steps - jnp.floor(steps) >= 0.5)

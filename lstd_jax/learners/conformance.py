@@ -20,6 +20,7 @@ Make = Callable[[Any], Learner[Any]]
 _GAMMA, _OTHER_GAMMA = 0.8, 0.3
 _ROWS = 48
 _CUTS = (0, 1, 14, 30, _ROWS)
+_TRACING_ERRORS = (AttributeError, IndexError, TypeError, ValueError)
 
 
 def check_learner(make: Make, bounds: Any) -> None:
@@ -61,13 +62,16 @@ def _structure(make: Make, rows: Transitions) -> Iterator[str]:
             yield f"each new {name} retraces; keep it as an array, in a field that is not static"
     structure: Any = jax.tree.structure(learner)
     if structure != jax.tree.structure(make(_OTHER_GAMMA)):
-        yield "each new learner retraces, since a static field differs between two of them"
+        yield (
+            "each new learner retraces, since a static field differs between two of them; "
+            "keep numbers as arrays, and define functions once, outside make"
+        )
 
 
 def _shapes(make: Make, rows: Transitions) -> Iterator[str]:
     def stages(gamma: Any, rows: Transitions) -> tuple[Any, ...]:
         learner = make(gamma)
-        before = learner.init(rows.state)
+        before = learner.init(rows)
         after = learner.update(learner.update(before, rows[:0]), rows)
         value = learner.solve(after)
         return before, after, value.weights, value(rows.state)
@@ -77,10 +81,16 @@ def _shapes(make: Make, rows: Transitions) -> Iterator[str]:
         rows = jax.tree.map(lambda x: x.astype(np.float32) if eqx.is_inexact_array(x) else x, rows)
         try:
             before, after, *results = jax.eval_shape(stages, np.float64(_GAMMA), rows)
-        except (TypeError, ValueError, IndexError) as error:
+        except _TRACING_ERRORS as error:
             cause = str(error).partition("\n")[0]
             yield f"it fails under jit, on float32 rows, with {type(error).__name__}: {cause}"
             return
+        try:
+            observed = jax.eval_shape(lambda x: make(_GAMMA).init(x), rows.state)
+        except _TRACING_ERRORS:
+            observed = None
+    if _layout(observed) != _layout(before):
+        yield "init must take bare observations as well as rows, and give a state of one shape"
     if _layout(before) != _layout(after):
         yield "update changes the structure, a shape or a dtype of the state"
     if any(result.dtype != np.float32 for result in results):

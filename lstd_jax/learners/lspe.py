@@ -50,8 +50,9 @@ class LSPE(RecursiveLearner):
         gamma: The discount γ.
         step_size: α.
         trace_decay: λ.
-        ridge: Positive, and fixed in `init`. `None` is √ε times the mean |φ|² of what `init` is
-            given, where ε is the dtype's precision.
+        ridge: Positive, and fixed in `init`. `None` is √ε times the mean w·|φ|² of what `init`
+            is given, where ε is the dtype's precision, and less if a function's features differ in
+            scale.
         initial_weights: One number for all the weights, or one for each; by default 0.
     """
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.arguments import POSITIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_rows
 from lstd_jax.learners.system import square_capacity
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import select
@@ -90,13 +90,17 @@ class RecursiveLearner(Learner[RecursiveState]):
         return UNIT.holds(self.gamma) & UNIT.holds(self.trace_decay) & POSITIVE.holds(self.ridge)
 
     def init(self, data: Transitions | Numbers) -> RecursiveState:
-        return self._init(*observed(data))
+        states, live = observed(data)
+        weight = require_rows(data).weight if isinstance(data, Transitions) else live
+        return self._init(states, weight)
 
     @jax.jit
-    def _init(self, states: Float[Array, "rows dim"], live: Bool[Array, " rows"]) -> RecursiveState:
+    def _init(self, states: Float[Array, "rows dim"], weight: Array) -> RecursiveState:
         features = self.features.for_dimension(states.shape[1])
         trace = jnp.zeros(square_capacity(features), states.dtype)
-        ridge = _least_ridge(features, states, live) if self.ridge is None else self.ridge
+        ridge = self.ridge
+        if ridge is None:
+            ridge = _least_ridge(*jax.lax.stop_gradient((features, states, weight)))
         ridge = jnp.asarray(ridge, states.dtype)
         memory = self._begin(features, ridge)
         lost = None if states.dtype == jnp.float64 else jax.tree.map(jnp.zeros_like, memory)
@@ -147,12 +151,23 @@ def _encode(features: FeatureMap, observation: Float[Array, " dim"]) -> Vector:
     return features.in_use * features.encode(observation)
 
 
-def _least_ridge(features: FeatureMap, states: Array, live: Bool[Array, " rows"]) -> Array:
-    """√ε·mean |φ|². A row's rounding is ε·|φ|²/ridge and the bias ridge/|φ|², so they balance."""
-    squares = jax.lax.map(
-        lambda state: (_encode(features, state) ** 2).sum(),
-        states,
-        batch_size=max(1, min(len(states), 2**18 // features.capacity)),
-    )
-    mean = squares.mean(where=live & jnp.isfinite(squares))
-    return jax.lax.stop_gradient(jnp.finfo(states.dtype).eps ** 0.5 * jnp.where(mean > 0, mean, 1))
+def _least_ridge(features: FeatureMap, states: Array, weight: Array) -> Array:
+    """√ε·s, with s the mean w|φ|². A row's rounding ε·s/ridge and the bias ridge/s then balance."""
+
+    def add(sums: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        state, weight = row
+        sizes = jnp.abs(_encode(features, state))
+        terms = weight * jnp.stack([jnp.ones_like(sizes), sizes, sizes**2])
+        return sums + jnp.where(jnp.isfinite(terms), terms, 0), None
+
+    zeros = jnp.zeros((3, features.capacity), states.dtype)
+    sums, _ = jax.lax.scan(add, zeros, (states, weight))
+    mass, size, energy = sums / jnp.maximum((weight != 0).sum(), 1).astype(sums.dtype)
+    total, share = energy.sum(), jnp.finfo(states.dtype).eps
+    if not features.same_units:
+        # The bias falls on the feature in the smallest units, so lean towards it as far as rounding
+        # allows. One that is small because it is seldom active says nothing about units.
+        steady = (size / mass) ** 2 > 0.25 * energy / mass
+        smallest = energy.min(where=steady, initial=total) * (energy > 0).sum()
+        share *= jnp.clip(smallest / total, share**0.5, 1).astype(total.dtype)
+    return jnp.where(total > 0, share**0.5 * total, jnp.finfo(states.dtype).eps ** 0.5)

@@ -71,8 +71,9 @@ class RecursiveLSTD(RecursiveLearner):
         features: A feature map, or a plain function of one observation.
         gamma: The discount γ.
         trace_decay: λ.
-        ridge: Positive, and fixed in `init`. `None` is √ε times the mean |φ|² of what `init` is
-            given, where ε is the dtype's precision.
+        ridge: Positive, and fixed in `init`. `None` is √ε times the mean w·|φ|² of what `init`
+            is given, where ε is the dtype's precision, and less if a function's features differ in
+            scale.
         forgetting: f, by which each weighted row fades the ones before it. The ridge stays.
     """
 
@@ -124,10 +125,12 @@ class RecursiveLSTD(RecursiveLearner):
         faded = (memory.inverse.ridge < ridge) | is_differentiated(self.forgetting)
         weights = _restored_if(faded, memory.inverse, ridge).weights
         residual = memory.vector - product(memory.matrix, weights) - ridge * weights
-        sound = jnp.abs(residual).max() <= _WORST_RESIDUAL * memory.magnitude.max()
+        # Where rewards have stopped, forgetting fades both sides until they underflow.
+        magnitude = jnp.maximum(memory.magnitude.max(), jnp.finfo(ridge.dtype).tiny ** 0.5)
+        sound = jnp.abs(residual).max() <= _WORST_RESIDUAL * magnitude
         if self.ridge is None:
             # Such a ridge may steady a solution, but must not be what balances the equations.
-            sound &= ridge * jnp.abs(weights).max() <= 0.1 * memory.magnitude.max()
+            sound &= ridge * jnp.abs(weights).max() <= 0.1 * magnitude
         finite = jnp.isfinite(memory.matrix).all() & jnp.isfinite(memory.magnitude).all()
         return weights, gravest(flag(Status.SINGULAR, ~sound), flag(Status.NONFINITE, ~finite))
 

@@ -42,3 +42,10 @@ def test_maps_that_cannot_be_joined_are_refused():
         Join(RBF(CENTERS, 0.5), RBF([[0, 0]], 0.5))
     with pytest.raises(ValueError, match="at least one"):
         Join()
+
+
+def test_a_full_dictionary_stays_usable_in_a_join():
+    full = lj.features.Nystrom.select(lj.kernels.Gaussian(0.1), POINTS, novelty=0.1, capacity=1)
+    value = lj.ValueFunction(Join(Constant(), full), [2.0, 1.0])
+    assert value.status == lj.Status.DICTIONARY_FULL
+    np.testing.assert_allclose(value(POINTS), 2 + np.exp(-50 * POINTS[:, 0] ** 2))

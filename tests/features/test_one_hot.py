@@ -12,6 +12,12 @@ def test_whole_numbers_index_a_table():
     np.testing.assert_array_equal(jax.jit(OneHot([2, 3]))(grid), np.eye(6))
 
 
+def test_float32_tells_apart_the_states_of_the_largest_table():
+    states = np.arange(2**24 - 1000, 2**24)
+    active = jax.jit(jax.vmap(OneHot(2**24).active))(np.float32(states)[:, None])
+    np.testing.assert_array_equal(active[:, 0], states)
+
+
 def test_the_nearest_point_of_the_bounds_is_active():
     features = OneHot(3, ([0, 10], [1, 20]))
     rows = jax.jit(features)(np.array([[0.2, 13.0], [1.2, 8.0]]))

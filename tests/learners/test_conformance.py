@@ -46,7 +46,8 @@ class Mean(lj.Learner):
     flaws: tuple = eqx.field(static=True)
 
     def init(self, data):
-        return jnp.zeros(2, getattr(data, "state", data).dtype)
+        states = data.state if "needs rows" in self.flaws else getattr(data, "state", data)
+        return jnp.zeros(2, states.dtype)
 
     def update(self, state, data):
         live = data.weight != 0
@@ -81,6 +82,8 @@ def test_a_sound_learner_of_ones_own_conforms():
     ("make", "messages"),
     [
         (mean("branches"), ["fails under jit"]),
+        (mean("needs rows"), ["init must take bare observations"]),
+        (lambda gamma: lj.TD(lambda x: x, gamma=gamma, step_size=0.1), ["functions once"]),
         (mean("promotes"), ["a dtype of the state", "not float32"]),
         (mean("reads terminal states"), ["next_state of a terminated row"]),
         (mean("counts padding"), ["one row a call", "in pieces", "rows of weight 0"]),

@@ -1,6 +1,7 @@
 """RecursiveLSTD and LSPE."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -73,6 +74,37 @@ def test_the_default_ridge_bears_nearly_dependent_features_in_float32(learner):
     assert value.weights.dtype == np.float32
     np.testing.assert_allclose(value.ridge, ridge, rtol=1e-4)
     np.testing.assert_allclose(here @ value.weights, here @ weights, rtol=0.005)
+
+
+def affine(x):
+    return jnp.append(1, x)
+
+
+@both
+@pytest.mark.parametrize(("scale", "weight"), [(1000, 1.0), (1, 1e-6)])
+def test_the_default_ridge_follows_units_and_weights(learner, scale, weight):
+    path = np.random.default_rng(0).random(2001, np.float32)
+    data = lj.Transitions(
+        state=scale * path[:-1], reward=1 - path[:-1], next_state=scale * path[1:], weight=weight
+    )
+    rows = np.c_[np.ones(len(path)), path]
+    weights = np.linalg.solve(rows[:-1].T @ (rows[:-1] - 0.9 * rows[1:]), data.reward @ rows[:-1])
+    value = learner(affine, gamma=0.9).fit(data).check()
+    np.testing.assert_allclose(value(scale * path), rows @ weights, rtol=0.02)
+
+
+def test_the_tails_of_a_functions_bumps_are_not_taken_for_small_units():
+    bumps = lj.features.RBF(np.linspace(0, 1.6, 30), 0.1)
+    states = np.linspace(0, 1, 200, dtype=np.float32)
+    own, wrapped = (lj.LSPE(f, gamma=0.9).init(states).ridge for f in (bumps, bumps.encode))
+    np.testing.assert_allclose(wrapped, own, rtol=1e-5)
+
+
+def test_rewards_that_are_long_forgotten_leave_a_value_of_0():
+    path = np.float32(np.random.default_rng(0).integers(3, size=15_001))
+    data = lj.Transitions(state=path[:-1], reward=np.arange(15_000) < 50, next_state=path[1:])
+    learner = lj.RecursiveLSTD(lj.features.OneHot(3), gamma=0.9, ridge=0.1, forgetting=0.99)
+    np.testing.assert_allclose(learner.fit(data).check().weights, 0, atol=1e-20)
 
 
 @both
