@@ -163,11 +163,11 @@ def _least_ridge(features: FeatureMap, states: Array, weight: Array) -> Array:
     zeros = jnp.zeros((3, features.capacity), states.dtype)
     sums, _ = jax.lax.scan(add, zeros, (states, weight))
     mass, size, energy = sums / jnp.maximum((weight != 0).sum(), 1).astype(sums.dtype)
-    total, share = energy.sum(), jnp.finfo(states.dtype).eps
+    total, root = energy.sum(), jnp.finfo(states.dtype).eps ** 0.5
     if not features.same_units:
         # The bias falls on the feature in the smallest units, so lean towards it as far as rounding
         # allows. One that is small because it is seldom active says nothing about units.
         steady = (size / mass) ** 2 > 0.25 * energy / mass
         smallest = energy.min(where=steady, initial=total) * (energy > 0).sum()
-        share *= jnp.clip(smallest / total, share**0.5, 1).astype(total.dtype)
-    return jnp.where(total > 0, share**0.5 * total, jnp.finfo(states.dtype).eps ** 0.5)
+        total *= jnp.sqrt(jnp.clip(smallest / total, root, 1)).astype(total.dtype)
+    return root * jnp.where(total > 0, total, 1)
