@@ -49,9 +49,9 @@ _MESSAGES = {
         "before solving, or gather more data"
     ),
     Status.INVALID: (
-        "a traced argument is out of range. Check gamma, ridge, size against capacity, the rows' "
-        "weights and ratios, and that rollout's episodes fit in its steps; outside jit, these raise "
-        "with the cause. Or a state met other settings than those that it was made with"
+        "a traced argument is out of range, or a state met other settings than it was made with. "
+        "Check gamma, ridge, size against capacity, the rows' weights and ratios, and that "
+        "rollout's episodes fit in its steps; outside jit, those raise with the cause"
     ),
     Status.DICTIONARY_FULL: (
         "the kernel dictionary reached its capacity, so novel states were left out. Raise "
