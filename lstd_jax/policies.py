@@ -38,8 +38,11 @@ class Policy(Jittable):
         return jnp.where(jnp.isnan(cumulative[-1]), -1, action)
 
     def log_prob(self, observation: Any, action: Int[Array, ""]) -> Float[Array, ""]:
-        """The logarithm of one action's probability."""
-        return jnp.log(self.probabilities(observation)[action])
+        """The logarithm of one action's probability: −∞ for an action that does not exist."""
+        probabilities = floats("probabilities", self.probabilities(observation))
+        # An index out of range would be wrapped or clamped to another action.
+        taken = jnp.asarray(action)[..., None] == jnp.arange(len(probabilities))
+        return jnp.log(jnp.where(taken | jnp.isnan(probabilities), probabilities, 0).sum(-1))
 
 
 class Uniform(Policy):

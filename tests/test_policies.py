@@ -35,6 +35,13 @@ def test_draws_follow_the_probabilities(policy, values, expected):
     assert ((shares == 0) == (np.array(expected) == 0)).all()
 
 
+def test_an_action_that_does_not_exist_has_probability_zero():
+    log_prob = jax.jit(jax.vmap(EpsilonGreedy(as_values, 0.2).log_prob, (None, 0)))
+    actions = jnp.array([-1, 0, 0.5, 1, 2])
+    np.testing.assert_allclose(np.exp(log_prob(jnp.arange(2.0), actions)), [0, 0.1, 0, 0.9, 0])
+    assert np.isnan(log_prob(jnp.array([1, jnp.nan]), actions)).all()
+
+
 def test_a_nan_value_or_a_traced_epsilon_out_of_range_gives_no_action():
     assert (draw(EpsilonGreedy(as_values, 1), jnp.array([1, jnp.nan, 0, 0])) == -1).all()
     act = jax.jit(lambda epsilon: EpsilonGreedy(as_values, epsilon)(KEYS[0], jnp.ones(4)))

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import Numbers
+from lstd_jax.arguments import Numbers, floats
 from lstd_jax.envs.base import Env
+from lstd_jax.envs.states import state_like
 from lstd_jax.envs.stepping import observe, step
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.tracing import Jittable
@@ -68,7 +69,19 @@ class LookAhead(Jittable):
     def __call__(self, state: Any) -> Float[Array, " actions"]:
         """Each action's value in one of the environment's states."""
         keys = jax.random.split(jax.random.key(0), self.draws)
+        state = jax.tree.map(_one_state, state_like(self.env), state)
         return look_ahead(keys, self.env, self.value, self.gamma, state)
+
+
+def _one_state(like: jax.ShapeDtypeStruct, given: Any) -> Array:
+    given = floats("state", given) if jnp.issubdtype(like.dtype, jnp.floating) else given
+    given = jnp.asarray(given)
+    if given.size != like.size:
+        raise ValueError(
+            f"the look-ahead takes one of the environment's states, of shape {like.shape}, "
+            f"but was given shape {given.shape}; use jax.vmap for several"
+        )
+    return given.reshape(like.shape)
 
 
 def look_ahead(

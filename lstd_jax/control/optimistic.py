@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax.arguments import POSITIVE, UNIT, Numbers, count, is_traced
 from lstd_jax.control.action_values import LookAhead, look_ahead
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.stepping import Place, begin, observe, play
+from lstd_jax.envs.stepping import Place, begin, observe, play, require_env
 from lstd_jax.learners.base import Learner
 from lstd_jax.policies import EpsilonGreedy
 from lstd_jax.status import Status, flag, gravest, is_usable
@@ -95,6 +95,7 @@ def opi(
         raise ValueError(f"episodes {episodes} is above capacity {capacity}; raise capacity")
     episodes, draws = POSITIVE.check("episodes", episodes), count("draws", draws)
     epsilon = UNIT.check("epsilon", epsilon)
+    require_env(env)
     if env.num_actions is None:
         raise ValueError("env must have discrete actions, since opi tries each in turn")
     if not isinstance(learner, Learner):

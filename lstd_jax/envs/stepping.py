@@ -16,12 +16,17 @@ from lstd_jax.policies import Uniform
 from lstd_jax.tracing import select
 
 
-def as_policy(env: Env, policy: Callable[..., Any] | None) -> Any:
-    """The policy that was given, or else the uniform one."""
+def require_env(env: Env) -> None:
+    """Raise unless this is an environment that can be run."""
     if not isinstance(env, Env):
         raise ValueError(f"env must be an instance of a subclass of lj.envs.Env, not {env!r:.80}")
     if missing := [name for name in ("num_actions", "max_steps") if not hasattr(env, name)]:
         raise ValueError(f"env has no {missing[0]}; lj.envs.check(env) lists what it needs")
+
+
+def as_policy(env: Env, policy: Callable[..., Any] | None) -> Any:
+    """The policy that was given, or else the uniform one."""
+    require_env(env)
     if policy is None:
         if env.num_actions is None:
             raise ValueError("policy is needed, since the environment's actions are continuous")

@@ -112,6 +112,9 @@ def test_the_policy_looks_ahead_from_the_state():
     run = lj.control.opi(KEY, Corridor(), sarsa(), episodes=30, epsilon=0)
     expected = -COSTS[7] + 0.95 * np.append(run.value.weights[6:], 0)
     np.testing.assert_allclose(run.policy.q({"cell": jnp.int32(7)}), expected)
+    np.testing.assert_allclose(run.policy.q({"cell": 7}), expected)
+    with pytest.raises(ValueError, match="one of the environment's states"):
+        run.policy.q({"cell": jnp.arange(3)})
     data = jax.jit(lambda policy: lj.rollout(KEY, Corridor(), policy, steps=CELLS))(run.policy)
     assert data.action.tolist() == [2] * CELLS
 
@@ -185,6 +188,7 @@ def test_an_endless_episode_is_refused(monkeypatch):
         ({"capacity": 2}, "above capacity"),
         ({"draws": 0}, "draws must be"),
         ({"learner": TABLE}, "learner must be"),
+        ({"env": Corridor}, "env must be an instance"),
         ({"env": type("Steered", (Corridor,), {"num_actions": None})()}, "discrete actions"),
     ],
 )

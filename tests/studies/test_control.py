@@ -65,6 +65,20 @@ def test_each_verdict_follows_the_results(claim, good, bad):
     assert (verdict(claim, good), verdict(claim, bad)) == ("holds", "fails")
 
 
+def test_the_full_study_has_both_published_settings_and_draws_them():
+    design = Design.of(quick=False)
+    design = dataclasses.replace(design, tasks=design.tasks[1:])
+    truth = -np.arange(2500.0)
+    runs = invented(-50, -20, surface=truth)
+    results = Results(truth, dict.fromkeys(design.kernels, runs), {7: runs}, {7: runs})
+    titles = [ax.get_title() for ax in control.figures.surfaces(design, {"puck": results}).axes]
+    assert titles[1:4] == [
+        "as published, ν = 0.1",
+        "as published, ν = 0.01",
+        "ridge kept, ν = 0.01",
+    ]
+
+
 def test_failed_runs_never_win():
     assert verdict(summary.better_start, invented(np.nan, np.nan)) == "undecided: runs failed"
     assert verdict(summary.stays_good, invented(0, np.nan)) == "fails"

@@ -51,7 +51,7 @@ class Results:
 def measure(design: Design) -> dict[str, Results]:
     """Run everything. A run keeps only one core busy, so learners go side by side."""
     # The longest jobs go first, so that no core is left alone with one at the end.
-    kernels = sorted(design.kernels[::-1], key=lambda kernel: -kernel.capacity)
+    kernels = sorted(design.kernels, key=lambda kernel: kernel.capacity)[::-1]
     groups: list[tuple[Any, Any]] = [(run_lssvm, kernels), (run_sarsa, design.tiles[::-1])]
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     try:
