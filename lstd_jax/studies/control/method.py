@@ -6,8 +6,7 @@ task's evaluation states after the early episodes.
 """
 
 import functools
-import os
-from concurrent.futures import ThreadPoolExecutor
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array
-from tqdm.auto import tqdm
 
 import lstd_jax as lj
 from lstd_jax.studies.control.design import EARLY, EPSILON, GAMMA, Design, Kernel, Task
+from lstd_jax.studies.jobs import side_by_side
 
 TUNING_SEEDS = 3
 SURFACE_SEEDS = 3
@@ -50,20 +49,16 @@ class Results:
 
 def measure(design: Design) -> dict[str, Results]:
     """Run everything. A run keeps only one core busy, so learners go side by side."""
-    # The longest jobs go first, so that no core is left alone with one at the end.
     kernels = sorted(design.kernels, key=lambda kernel: kernel.capacity)[::-1]
-    groups: list[tuple[Any, Any]] = [(run_lssvm, kernels), (run_sarsa, design.tiles[::-1])]
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
-        jobs = {
-            (task.name, setting): pool.submit(run, design, task, setting)
-            for task in design.tasks
-            for run, settings in groups
-            for setting in settings
-        }
-        done: dict[Any, Any] = {job: jobs[job].result() for job in tqdm(jobs, desc="control")}
-    finally:
-        pool.shutdown(cancel_futures=True)
+    tasks = {task.name: task for task in design.tasks}
+
+    def run(job: tuple[str, Any]) -> Any:
+        name, setting = job
+        if isinstance(setting, Kernel):
+            return run_lssvm(design, tasks[name], setting)
+        return run_sarsa(design, tasks[name], setting)
+
+    done = side_by_side(run, itertools.product(tasks, [*kernels, *design.tiles[::-1]]), "control")
     return {
         task.name: Results(
             np.asarray(task.env.optimal_value(task.env.evaluation_states(), GAMMA)),
