@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, PRNGKeyArray
-from tqdm.auto import tqdm
 
 import lstd_jax as lj
+from lstd_jax.studies.jobs import side_by_side
 
 BOYAN, WALK, BAIRD = "Boyan's chain", "random walk", "Baird's star"
 MEASURES = {BOYAN: "√MSVE", WALK: "√MSVE", BAIRD: "√MSPBE"}
@@ -92,21 +92,21 @@ def measure(quick: bool) -> dict[str, xr.Dataset]:
         error = jnp.sqrt(squares)
         return {"error": error, "area": error.mean(), "final": error[-1], "status": statuses[-1]}
 
+    def sweep(name: str) -> xr.Dataset:
+        return lj.sweep(
+            functools.partial(run, name),
+            seeds=seeds,
+            grid=LEARNERS[name][1],
+            static={"task": tasks},
+            dims={"error": "steps"},
+            max_memory=6e8,
+            progress=False,
+        ).assign_coords(steps=at)
+
     with warnings.catch_warnings():
         # The grids reach step sizes that diverge on purpose, and the summary counts those runs.
         warnings.simplefilter("ignore", RuntimeWarning)
-        return {
-            name: lj.sweep(
-                functools.partial(run, name),
-                seeds=seeds,
-                grid=LEARNERS[name][1],
-                static={"task": tasks},
-                dims={"error": "steps"},
-                max_memory=6e8,
-                progress=False,
-            ).assign_coords(steps=at)
-            for name in tqdm(names, "baselines", leave=False, disable=None)
-        }
+        return side_by_side(sweep, names, "baselines", most=2)
 
 
 def tuned(runs: xr.Dataset, output: str, *, keep: str | None = None) -> xr.DataArray:
