@@ -5,6 +5,7 @@ weights, it also gives `step_sizes`.
 """
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -152,11 +153,11 @@ class GradientLearner(Learner[GradientState]):
         features = self._features_for(state)
         return ValueFunction(features, state.iterate.weights, status=self._status(state))
 
-    def predict(
-        self, state: GradientState, observations: Float[Array, "rows dim"]
-    ) -> Float[Array, " rows"]:
+    def predict(self, state: GradientState, observations: Numbers) -> Float[Array, "..."]:
         features = self._features_for(state)
-        values = jax.vmap(lambda x: state.iterate.value(features, x))(observations)
+        points = features.points(observations).astype(state.stream.position.dtype)
+        value = functools.partial(state.iterate.value, features.for_dimension(points.shape[-1]))
+        values = jnp.vectorize(value, signature="(dim)->()")(points)
         return jnp.where(is_usable(self._status(state)), values, jnp.nan)
 
     def _begin(self, weights: Vector) -> Any:

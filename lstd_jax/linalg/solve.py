@@ -42,6 +42,6 @@ def guarded_solve(
         return push / length, length
 
     # Any start will do that follows no pattern which dependent features might share.
-    probe = np.sin(np.arange(1, len(vector) + 1) ** 2).astype(vector.dtype)
+    probe = jnp.asarray(np.sin(np.arange(1, len(vector) + 1) ** 2), vector.dtype)
     doubt = jax.lax.scan(amplify, probe, length=_POWER_STEPS)[1][-1]
     return solution, jnp.where(jnp.isnan(doubt), jnp.inf, doubt)

@@ -86,7 +86,7 @@ def test_objects_in_memory():
 def test_nested_records(suffix, tmp_path):
     frame = as_lists().rename(columns={"state": "obs", "next_state": "next_obs"})
     for name in ["obs", "next_obs"]:
-        frame[name] = [{"x": x, "rest": [y]} for x, y in frame[name]]
+        frame[name] = [{"first": x, "rest": [y]} for x, y in frame[name]]
     frame.to_parquet(tmp_path / "log.parquet")
     (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, frame.to_dict("records"))))
     assert_reads_as(CLEAN, tmp_path / f"log.{suffix}")

@@ -152,3 +152,12 @@ def test_the_state_of_other_features_is_refused():
     other = lj.TD(lj.features.Tiles(BOUNDS, tiles=4, tilings=3), gamma=0.9, step_size=0.1)
     with pytest.raises(ValueError, match="holds 48 weights"):
         lj.TD(TILES, gamma=0.9, step_size=0.1).update(other.init(wander()), wander())
+
+
+def test_predict_takes_what_a_value_function_takes():
+    td = lj.TD(TILES, gamma=0.9, step_size=0.1, initial_weights=np.arange(TILES.capacity))
+    point = np.mean(TILES.bounds, 0)
+    state = td.update(td.init([point]), lj.Transitions(state=point, next_state=point, reward=1))
+    for observations in (point.tolist(), np.tile(point, (2, 3, 1))):
+        expected = td.solve(state)(observations)
+        np.testing.assert_allclose(td.predict(state, observations), expected, strict=True)

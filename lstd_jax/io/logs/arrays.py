@@ -76,7 +76,7 @@ def read_parquet(handle: Any, decimal: str | None) -> Table:
         import pyarrow as arrow
         from pyarrow import parquet
     except ImportError:
-        raise ValueError("Parquet needs pyarrow: pip install 'lstd-jax[parquet]'") from None
+        raise ValueError("Parquet needs pyarrow: pip install pyarrow") from None
 
     with archive.unless_damaged("the Parquet file"):
         metadata = parquet.read_metadata(handle)
