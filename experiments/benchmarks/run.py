@@ -12,8 +12,8 @@ from pathlib import Path
 
 from timing import HEADER
 
-AGAINST_PEERS = ["lstd", "rollouts", "givens", "lspi", "control"]
-ON_THEIR_OWN = ["compiling", "scaling", "sweep", "logs"]
+AGAINST_PEERS = ["lstd", "rollouts", "givens", "lspi"]
+ON_THEIR_OWN = ["control", "compiling", "scaling", "sweep", "logs"]
 
 
 def run(name):

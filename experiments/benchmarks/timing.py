@@ -7,6 +7,8 @@ import jax
 
 def seconds(work):
     """How long one call takes, including whatever JAX still has in flight."""
+    # BLAS threads spin for a while after their work, and would slow whoever comes next.
+    time.sleep(0.25)
     start = time.perf_counter()
     jax.block_until_ready(work())
     return time.perf_counter() - start
