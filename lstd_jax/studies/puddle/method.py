@@ -130,7 +130,7 @@ def measure(
         return [jax.device_get(curves(data, np.array(method.ridges), method)) for data in datasets]
 
     rows, maps = [], {}
-    for name, fits in side_by_side(fit_all, methods, "puddle").items():
+    for name, fits in side_by_side(fit_all, methods, "puddle", most=2).items():
         for seed, (errors, values) in enumerate(fits):
             sizes = np.broadcast_to(values.features.size, errors.shape)
             for i, j in np.ndindex(errors.shape):
