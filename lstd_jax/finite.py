@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from lstd_jax.linalg.products import product
+
 MAX_SWEEPS = 100_000
 """Where value iteration gives up. Without terminal states it suffices up to γ = 0.9996."""
 
@@ -191,13 +193,13 @@ def _solve(
     def eliminate(above: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
         # Each block of rows becomes [I, coupling | partial], of which the last two are kept.
         lower, diagonal, upper, right = block
-        fill = jnp.matmul(lower, above, precision="highest")
+        fill = product(lower, above)
         rest = jnp.hstack([upper, right - fill[:, size:]])
         reduced = jnp.linalg.solve(diagonal - fill[:, :size], rest)
         return reduced, reduced
 
     def substitute(below: Array, reduced: Array) -> tuple[Array, Array]:
-        solved = reduced[:, size:] - jnp.matmul(reduced[:, :size], below, precision="highest")
+        solved = reduced[:, size:] - product(reduced[:, :size], below)
         return solved, solved
 
     nothing = jnp.zeros((size, size + right.shape[-1]), right.dtype)

@@ -138,15 +138,26 @@ def checked_novelty(kernel: Kernel, novelty: Numbers) -> Any:
     return novelty
 
 
+def checked_lengthscale(lengthscale: Numbers, dim: int) -> Any:
+    """One width, or one for each of `dim` dimensions."""
+    lengthscale = POSITIVE.check("lengthscale", lengthscale, per_dimension=True)
+    _require_fit(lengthscale, dim)
+    return lengthscale
+
+
 def squared_distance(
     x: Float[Array, " dim"], y: Float[Array, " dim"], lengthscale: Float[Array, "..."]
 ) -> Float[Array, ""]:
     """|x − y|² in lengthscales. Expanding the square would cancel far from the origin."""
-    if jnp.shape(lengthscale) not in [(), x.shape]:
-        raise ValueError(
-            f"lengthscale has {len(lengthscale)} entries, but the states have dimension {len(x)}"
-        )
+    _require_fit(lengthscale, len(x))
     per_unit = jnp.broadcast_to(1 / jnp.asarray(lengthscale, x.dtype), x.shape)
     if len(x) > _MOST_UNROLLED:
         return (((x - y) * per_unit) ** 2).sum()
     return jnp.asarray(sum(((x[i] - y[i]) * per_unit[i]) ** 2 for i in range(len(x))))
+
+
+def _require_fit(lengthscale: Any, dim: int) -> None:
+    if jnp.shape(lengthscale) not in [(), (dim,)]:
+        raise ValueError(
+            f"lengthscale has {len(lengthscale)} entries, but the states have dimension {dim}"
+        )

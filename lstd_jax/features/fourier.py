@@ -11,6 +11,7 @@ from lstd_jax import arguments
 from lstd_jax.arguments import Numbers
 from lstd_jax.features.base import to_unit_box
 from lstd_jax.features.basis import Basis
+from lstd_jax.linalg.products import product
 
 
 class Fourier(Basis):
@@ -45,6 +46,4 @@ class Fourier(Basis):
 
     def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
         u = to_unit_box(observation, self.bounds)
-        return jnp.cos(
-            jnp.dot(u, (np.pi * self.frequencies.T).astype(u.dtype), precision="highest")
-        )
+        return jnp.cos(product(u, (np.pi * self.frequencies.T).astype(u.dtype)))

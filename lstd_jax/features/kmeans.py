@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from lstd_jax.linalg.products import product
+
 _POINTS = 4096
 _MOST_GRID_DIMENSIONS = 6
 _MOST_ITERATIONS = 50
@@ -29,11 +31,11 @@ def _kmeans(key: PRNGKeyArray, dim: int, size: Array, capacity: int) -> Array:
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         centers, _, iteration = carry
-        closeness = jnp.dot(points, centers.T, precision="highest") - (centers**2).sum(-1) / 2
+        closeness = product(points, centers.T) - (centers**2).sum(-1) / 2
         nearest = jnp.where(used, closeness, -jnp.inf).argmax(-1)
         members = (nearest[:, None] == jnp.arange(capacity)).astype(points.dtype)
         counts = members.sum(0)[:, None]
-        means = jnp.dot(members.T, points, precision="highest") / jnp.maximum(counts, 1)
+        means = product(members.T, points) / jnp.maximum(counts, 1)
         moved = jnp.where(counts > 0, means, centers)
         return moved, (moved != centers).any(), iteration + 1
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax import arguments
 from lstd_jax.arguments import Bounds
 from lstd_jax.features.base import SparseFeatureMap
+from lstd_jax.features.grid import grid_shape
 
 
 class OneHot(SparseFeatureMap):
@@ -28,12 +29,11 @@ class OneHot(SparseFeatureMap):
     per_axis: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(self, per_axis: Any, bounds: Any = None) -> None:
-        given = list(per_axis) if np.ndim(per_axis) else [per_axis]
-        counts = [arguments.count("per_axis", each, least=2) for each in given]
-        self.bounds = arguments.box((0, [n - 1.0 for n in counts]) if bounds is None else bounds)
-        self.per_axis = tuple(counts if np.ndim(per_axis) else counts * self.dim)
-        if len(self.per_axis) != self.dim:
-            raise ValueError(f"per_axis has {len(counts)} entries for {self.dim} dimensions")
+        dim = np.size(per_axis) if bounds is None else len(arguments.box(bounds)[0])
+        self.per_axis = grid_shape(per_axis, dim, least=2)
+        self.bounds = arguments.box(
+            (0, [n - 1.0 for n in self.per_axis]) if bounds is None else bounds
+        )
         arguments.feature_count(
             self.capacity, f"a table with per_axis {self.per_axis}", "use fewer points, or Tiles"
         )

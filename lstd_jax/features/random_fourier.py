@@ -11,6 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax import arguments
 from lstd_jax.arguments import POSITIVE, Bounds, Numbers
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.kernels import checked_lengthscale
+from lstd_jax.linalg.products import product
 
 
 class RandomFourier(FeatureMap):
@@ -45,12 +47,7 @@ class RandomFourier(FeatureMap):
                 f"frequencies must be (waves, {dim}) to suit the bounds, and phases (waves,), "
                 f"but they are {self.frequencies.shape} and {self.phases.shape}"
             )
-        self.lengthscale = POSITIVE.check("lengthscale", lengthscale, per_dimension=True)
-        if self.lengthscale.shape not in [(), (dim,)]:
-            raise ValueError(
-                f"lengthscale has {len(self.lengthscale)} entries, "
-                f"but the bounds have dimension {dim}"
-            )
+        self.lengthscale = checked_lengthscale(lengthscale, dim)
         waves = len(self.phases)
         self.size, _ = arguments.size_and_capacity(waves if size is None else size, waves)
 
@@ -92,7 +89,7 @@ class RandomFourier(FeatureMap):
             for each in (self.bounds[0], self.lengthscale, self.frequencies, self.phases)
         )
         # Measured from a corner of the box, since far from the origin the angles would round.
-        angles = jnp.dot((observation - low) / lengthscale, frequencies.T, precision="highest")
+        angles = product((observation - low) / lengthscale, frequencies.T)
         return math.sqrt(2) * jnp.cos(angles + phases)
 
     def valid(self) -> Bool[Array, ""]:

@@ -3,6 +3,7 @@
 import math
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -10,7 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax import arguments
 from lstd_jax.arguments import POSITIVE, Bounds, Numbers
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.grid import grid_shape
 from lstd_jax.features.kmeans import spread_over_unit_box
+from lstd_jax.kernels import checked_lengthscale, squared_distance
 
 
 class RBF(FeatureMap):
@@ -31,12 +34,7 @@ class RBF(FeatureMap):
         if points.ndim not in (1, 2) or not points.size:
             raise ValueError(f"centers must have shape (size, dim), not {points.shape}")
         self.centers = points.reshape(len(points), -1)
-        self.lengthscale = POSITIVE.check("lengthscale", lengthscale, per_dimension=True)
-        if self.lengthscale.shape not in [(), (self.dim,)]:
-            raise ValueError(
-                f"lengthscale has {len(self.lengthscale)} entries, "
-                f"but the centers have dimension {self.dim}"
-            )
+        self.lengthscale = checked_lengthscale(lengthscale, self.dim)
         self.size, _ = arguments.size_and_capacity(
             len(points) if size is None else size, len(points)
         )
@@ -51,10 +49,7 @@ class RBF(FeatureMap):
             lengthscale: By default, the grid's spacing along each axis.
         """
         bounds = low, high = arguments.box(bounds)
-        given = list(per_axis) if np.ndim(per_axis) else [per_axis] * len(low)
-        counts = [arguments.count("per_axis", each) for each in given]
-        if len(counts) != len(low):
-            raise ValueError(f"per_axis has {len(counts)} entries for {len(low)} dimensions")
+        counts = grid_shape(per_axis, len(low))
         arguments.feature_count(
             math.prod(counts),
             f"a grid with per_axis {per_axis} in {len(low)} dimensions",
@@ -102,20 +97,14 @@ class RBF(FeatureMap):
         return self.centers.shape[-2]
 
     def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
-        # Differences are taken first: expanding the square would cancel far from the origin.
         centers = jnp.asarray(self.centers, observation.dtype)
-        per_unit = jnp.broadcast_to(1 / jnp.asarray(self.lengthscale, observation.dtype), self.dim)
-        if self.dim > _MOST_UNROLLED:
-            return jnp.exp(-0.5 * (((observation - centers) * per_unit) ** 2).sum(-1))
-        squares = (((observation[i] - centers[:, i]) * per_unit[i]) ** 2 for i in range(self.dim))
-        return jnp.exp(-0.5 * sum(squares))
+        squares = jax.vmap(squared_distance, (None, 0, None))(
+            observation, centers, self.lengthscale
+        )
+        return jnp.exp(-0.5 * squares)
 
     def valid(self) -> Bool[Array, ""]:
         return POSITIVE.holds(self.lengthscale) & jnp.isfinite(self.centers).all()
-
-
-# A sum over a few axes vectorises along the centres only if it is written out.
-_MOST_UNROLLED = 16
 
 
 def _from_unit_box(unit: Any, bounds: Bounds) -> Any:

@@ -1,0 +1,15 @@
+"""What the maps on a regular grid share."""
+
+from typing import Any
+
+import numpy as np
+
+from lstd_jax.arguments import count
+
+
+def grid_shape(per_axis: Any, dim: int, *, least: int = 1) -> tuple[int, ...]:
+    """How many points lie along each axis, from one number for all axes or one for each."""
+    given = list(per_axis) if np.ndim(per_axis) else [per_axis] * dim
+    if len(given) != dim:
+        raise ValueError(f"per_axis has {len(given)} entries for {dim} dimensions")
+    return tuple(count("per_axis", each, least=least) for each in given)
