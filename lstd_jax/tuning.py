@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from lstd_jax.arguments import POSITIVE, UNIT, Numbers, count
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.base import Learner, Stream, require_rows
-from lstd_jax.learners.gradient import Optimizer
+from lstd_jax.learners.gradient import Optimizer, checked_step_size
 from lstd_jax.linalg.recurrence import linear_recurrence
 from lstd_jax.status import Status, flag, gravest, is_usable
 from lstd_jax.tracing import select
@@ -80,11 +80,6 @@ def tune_features(
         raise ValueError(
             f"learner must have features, like lj.LSTD, but is {type(learner).__name__}"
         )
-    if not callable(optimizer):
-        raise ValueError(
-            "optimizer must be a function of the step size: "
-            "pass optax.adam, say, and not optax.adam(0.01)"
-        )
     dim, held_dim = (require_rows(rows).state.shape[1] for rows in (data, held_out))
     if held_dim != dim:
         raise ValueError(f"held_out has states of dimension {held_dim}, but data of {dim}")
@@ -96,7 +91,7 @@ def tune_features(
         data,
         Stream.before(data.state).accept(held_out),
         count("steps", steps),
-        POSITIVE.check("step_size", step_size),
+        checked_step_size(step_size, optimizer),
         UNIT.check("trace_decay", trace_decay),
         optimizer,
     )

@@ -1,12 +1,13 @@
 """What the gradient-TD methods share: a second vector that predicts the TD error."""
 
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
 from lstd_jax.arguments import POSITIVE, Numbers
 from lstd_jax.features.custom import Features
-from lstd_jax.learners.gradient import GradientLearner, Optimizer, Step, Vector
+from lstd_jax.learners.gradient import GradientLearner, Optimizer, Step
+from lstd_jax.learners.rowwise import Vector
+from lstd_jax.linalg.products import product
 
 
 class CorrectedLearner(GradientLearner):
@@ -40,11 +41,11 @@ class CorrectedLearner(GradientLearner):
         )
 
     @property
-    def step_sizes(self) -> tuple[Float[Array, ""], ...]:
+    def _step_sizes(self) -> tuple[Float[Array, ""], ...]:
         secondary = self.secondary_step_size
         return self.step_size, self.step_size if secondary is None else secondary
 
     def _towards_error(self, step: Step, secondary: Vector) -> Vector:
         """δz − (φ·h)φ."""
-        predicted = jnp.dot(step.features, secondary, precision="highest")
+        predicted = product(step.features, secondary)
         return step.error * step.trace - predicted * step.features

@@ -19,7 +19,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.features.base import SparseFeatureMap
-from lstd_jax.learners.gradient import Row, Vector
+from lstd_jax.learners.gradient import Row
+from lstd_jax.learners.rowwise import Vector
 from lstd_jax.tracing import select
 
 

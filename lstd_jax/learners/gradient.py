@@ -1,7 +1,7 @@
 """What the learners that take one gradient step per row have in common.
 
-A new one subclasses `GradientLearner` and gives `directions`. If it learns more vectors than the
-weights, it also gives `step_sizes`.
+A new one subclasses `GradientLearner` and gives `_directions`. If it learns more vectors than the
+weights, it also gives `_step_sizes`.
 """
 
 import abc
@@ -15,16 +15,17 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from lstd_jax.arguments import POSITIVE, UNIT, Numbers, real
+from lstd_jax.arguments import POSITIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
+from lstd_jax.learners.rowwise import Vector, checked_initial_weights, encode_in_use, first_weights
+from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag, gravest, is_usable
 from lstd_jax.tracing import select
 from lstd_jax.transitions import Transitions
 from lstd_jax.value import ValueFunction
 
-Vector = Float[Array, " capacity"]
 Optimizer = Callable[[Any], optax.GradientTransformation]
 
 
@@ -110,39 +111,29 @@ class GradientLearner(Learner[GradientState]):
     ) -> None:
         self.features = as_features(features)
         self.gamma = UNIT.check("gamma", gamma)
-        self.step_size = POSITIVE.check("step_size", step_size)
+        self.step_size = checked_step_size(step_size, optimizer)
         self.trace_decay = UNIT.check("trace_decay", trace_decay)
-        if not callable(optimizer):
-            raise ValueError(
-                "optimizer must be a function of the step size: "
-                "pass optax.adam, say, and not optax.adam(0.01)"
-            )
         self.optimizer = optimizer
-        self.initial_weights = real(
-            "initial_weights", 0.0 if initial_weights is None else initial_weights
-        )
-        if self.features.capacity is not None:
-            self._check_initial_weights(self.features.capacity)
+        self.initial_weights = checked_initial_weights(initial_weights, self.features)
 
     @abc.abstractmethod
-    def directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
+    def _directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
         """Which way each vector should move: plain SGD adds this times its step size."""
 
     @property
-    def step_sizes(self) -> tuple[Float[Array, ""], ...]:
+    def _step_sizes(self) -> tuple[Float[Array, ""], ...]:
         """One for each vector that is learned. All but the first vector start at 0."""
         return (self.step_size,)
 
     def valid(self) -> Array:
         """Whether the learner's traced settings are in range."""
-        sizes = POSITIVE.holds(jnp.asarray(self.step_sizes))
+        sizes = POSITIVE.holds(jnp.asarray(self._step_sizes))
         return sizes & UNIT.holds(self.gamma) & UNIT.holds(self.trace_decay)
 
     def init(self, data: Transitions | Numbers) -> GradientState:
         states, _ = observed(data)
         features = self.features.for_dimension(states.shape[1])
-        self._check_initial_weights(features.capacity)
-        weights = jnp.where(features.in_use, jnp.asarray(self.initial_weights, states.dtype), 0)
+        weights = first_weights(self.initial_weights, features, states.dtype)
         return GradientState(self._begin(weights), Stream.before(states))
 
     def update(self, state: GradientState, data: Transitions) -> GradientState:
@@ -162,7 +153,7 @@ class GradientLearner(Learner[GradientState]):
 
     def _begin(self, weights: Vector) -> Any:
         zeros = jnp.zeros_like(weights)
-        vectors = (weights, *[zeros for _ in self.step_sizes[1:]])
+        vectors = (weights, *[zeros for _ in self._step_sizes[1:]])
         optimizers = self._optimizers(weights.dtype)
         moments = tuple(
             tuple(jax.tree.leaves(optimizer.init(vector)))
@@ -172,14 +163,13 @@ class GradientLearner(Learner[GradientState]):
 
     def _learn(self, features: FeatureMap, iterate: Any, row: Row) -> Any:
         dtype = row.reward.dtype
-        # Masked by a product: `jnp.where` on tiles under vmap crashes the compiler of jaxlib 0.9.2.
-        here = features.in_use * features.encode(row.state)
-        successor = row.discount * features.in_use * features.encode(row.next_state)
+        here = encode_in_use(features, row.state)
+        successor = row.discount * encode_in_use(features, row.next_state)
         step = Step(
             features=here,
             successor=successor,
             trace=row.ratio * (row.decay * iterate.trace + here),
-            error=row.reward + jnp.dot(successor - here, iterate.weights, precision="highest"),
+            error=row.reward + product(successor - here, iterate.weights),
             ratio=row.ratio,
             trace_decay=jnp.asarray(self.trace_decay, dtype),
         )
@@ -189,7 +179,7 @@ class GradientLearner(Learner[GradientState]):
                 self._optimizers(dtype),
                 iterate.vectors,
                 iterate.moments,
-                self.directions(step, *iterate.vectors),
+                self._directions(step, *iterate.vectors),
                 strict=True,
             )
         ]
@@ -198,28 +188,32 @@ class GradientLearner(Learner[GradientState]):
         return select(row.weight != 0, Iterate(vectors, step.trace, moments), iterate)
 
     def _optimizers(self, dtype: Any) -> list[optax.GradientTransformation]:
-        return [self.optimizer(jnp.asarray(size, dtype)) for size in self.step_sizes]
+        return [self.optimizer(jnp.asarray(size, dtype)) for size in self._step_sizes]
 
     def _status(self, state: GradientState) -> Int[Array, ""]:
         settings = flag(Status.INVALID, ~self.valid())
         return gravest(state.stream.status, settings, self._features_for(state).status)
 
     def _features_for(self, state: GradientState) -> FeatureMap:
-        features = self.features.for_dimension(len(state.stream.position))
-        (held,) = jax.eval_shape(lambda: state.iterate.weights).shape
-        if held != features.capacity:
-            raise ValueError(
-                f"the state holds {held} weights, but the learner has {features.capacity} "
-                "features; use the learner that made the state"
-            )
-        return features
+        # Only the shape: deferred weights would take work to compute.
+        (capacity,) = jax.eval_shape(lambda: state.iterate.weights).shape
+        return features_of_state(self.features, state.stream, capacity)
 
-    def _check_initial_weights(self, capacity: int) -> None:
-        if self.initial_weights.shape not in [(), (capacity,)]:
-            raise ValueError(
-                f"initial_weights must be one number, or one for each of {capacity} features, "
-                f"but has shape {self.initial_weights.shape}"
-            )
+
+def checked_step_size(step_size: Numbers, optimizer: Optimizer) -> Any:
+    """`step_size` as a leaf, after refusing what is no number or does not suit `optimizer`."""
+    if callable(step_size):
+        raise ValueError(
+            "step_size must be a number, so that it can be swept. A schedule goes in optimizer: "
+            "optimizer=lambda size: optax.sgd(optax.linear_schedule(size, 0, 10_000))"
+        )
+    size = POSITIVE.check("step_size", step_size)
+    if not (callable(optimizer) and isinstance(optimizer(size), optax.GradientTransformation)):
+        raise ValueError(
+            "optimizer must be a function of the step size that gives an optax transformation: "
+            "pass optax.adam, say, and not optax.adam(0.01)"
+        )
+    return size
 
 
 def _move(
@@ -252,4 +246,4 @@ def _update(learner: GradientLearner, state: GradientState, data: Transitions) -
     iterate, _ = jax.lax.scan(
         lambda iterate, row: (learner._learn(features, iterate, row), None), state.iterate, rows
     )
-    return GradientState(iterate, stream)
+    return GradientState(iterate, stream.requiring(learner.valid()))

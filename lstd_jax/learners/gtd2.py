@@ -1,9 +1,9 @@
 """GTD2(λ)."""
 
-import jax.numpy as jnp
-
 from lstd_jax.learners.correction import CorrectedLearner
-from lstd_jax.learners.gradient import Step, Vector
+from lstd_jax.learners.gradient import Step
+from lstd_jax.learners.rowwise import Vector
+from lstd_jax.linalg.products import product
 
 __all__ = ["GTD2"]
 
@@ -23,7 +23,7 @@ class GTD2(CorrectedLearner):
         secondary_step_size: η; by default `step_size`. The other arguments are those of `TD`.
     """
 
-    def directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
+    def _directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
         _, secondary = vectors
-        predicted = jnp.dot(step.trace, secondary, precision="highest")
+        predicted = product(step.trace, secondary)
         return predicted * (step.features - step.successor), self._towards_error(step, secondary)

@@ -4,10 +4,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lstd_jax.arguments import POSITIVE, Numbers, real
+from lstd_jax.arguments import POSITIVE, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
-from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms, Vector
+from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms
+from lstd_jax.learners.rowwise import Vector, checked_initial_weights, first_weights
 from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag
 
@@ -71,21 +72,14 @@ class LSPE(RecursiveLearner):
     ) -> None:
         super().__init__(features, gamma, trace_decay, ridge)
         self.step_size = POSITIVE.check("step_size", step_size)
-        self.initial_weights = real(
-            "initial_weights", 0.0 if initial_weights is None else initial_weights
-        )
+        self.initial_weights = checked_initial_weights(initial_weights, self.features)
 
     def valid(self) -> Bool[Array, ""]:
         return super().valid() & POSITIVE.holds(self.step_size)
 
     def _begin(self, features: FeatureMap, ridge: Float[Array, ""]) -> Whitened:
-        if self.initial_weights.shape not in [(), (features.capacity,)]:
-            raise ValueError(
-                f"initial_weights must be one number, or one for each of {features.capacity} "
-                f"features, but has shape {self.initial_weights.shape}"
-            )
         root, identity = jnp.sqrt(ridge), jnp.eye(features.capacity, dtype=ridge.dtype)
-        weights = jnp.where(features.in_use, self.initial_weights.astype(ridge.dtype), 0)
+        weights = first_weights(self.initial_weights, features, ridge.dtype)
         zeros = jnp.zeros_like(weights)
         return Whitened(identity / root, identity, zeros, root * weights, jnp.ones_like(ridge))
 

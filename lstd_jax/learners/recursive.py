@@ -12,13 +12,13 @@ from lstd_jax.arguments import POSITIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_rows
+from lstd_jax.learners.rowwise import Vector, encode_in_use
 from lstd_jax.learners.system import square_capacity
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import select
 from lstd_jax.transitions import Transitions
 from lstd_jax.value import ValueFunction
 
-Vector = Float[Array, " capacity"]
 Matrix = Float[Array, "capacity capacity"]
 
 
@@ -117,7 +117,7 @@ class RecursiveLearner(Learner[RecursiveState]):
 
         def learn(carry: tuple[Any, ...], each: tuple[Transitions, Array]) -> tuple[Any, None]:
             (memory, lost, trace), (row, continues) = carry, each
-            here, there = (_encode(features, x) for x in (row.state, row.next_state))
+            here, there = (encode_in_use(features, x) for x in (row.state, row.next_state))
             trace = row.ratio * (jnp.where(continues, gamma * trace_decay * trace, 0) + here)
             difference = here - jnp.where(row.terminated, 0, gamma) * there
             terms = Terms(here, difference, trace, row.reward, row.weight)
@@ -146,17 +146,12 @@ def _added(memory: Any, lost: Any, change: Any) -> tuple[Any, Any]:
     return total, jax.tree.map(lambda due, new, old: due - (new - old), change, total, memory)
 
 
-def _encode(features: FeatureMap, observation: Float[Array, " dim"]) -> Vector:
-    # A product, since a `where` around the one in sparse features crashes jaxlib 0.9's compiler.
-    return features.in_use * features.encode(observation)
-
-
 def _least_ridge(features: FeatureMap, states: Array, weight: Array) -> Array:
     """√ε·s, with s the mean w|φ|². A row's rounding ε·s/ridge and the bias ridge/s then balance."""
 
     def add(sums: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         state, weight = row
-        sizes = jnp.abs(_encode(features, state))
+        sizes = jnp.abs(encode_in_use(features, state))
         terms = weight * jnp.stack([jnp.ones_like(sizes), sizes, sizes**2])
         return sums + jnp.where(jnp.isfinite(terms), terms, 0), None
 

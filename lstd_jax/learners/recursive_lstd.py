@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.arguments import FRACTION, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
-from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms, Vector
+from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms
+from lstd_jax.learners.rowwise import Vector
 from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run, is_differentiated, select

@@ -7,7 +7,8 @@ import optax
 
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.learners.deferred import DeferredIterate
-from lstd_jax.learners.gradient import GradientLearner, Row, Step, Vector
+from lstd_jax.learners.gradient import GradientLearner, Row, Step
+from lstd_jax.learners.rowwise import Vector
 
 __all__ = ["TD"]
 
@@ -32,7 +33,8 @@ class TD(GradientLearner):
             below 1/tilings.
         trace_decay: λ.
         optimizer: A function from the step size to an optax transformation, such as `optax.adam`.
-            It is given −weight·δz as the gradient.
+            It is given −weight·δz as the gradient. For a step size that decays over the weighted
+            rows, pass `lambda size: optax.sgd(optax.linear_schedule(size, 0, 10_000))`.
         initial_weights: One number for all the weights, or one for each; by default 0.
     """
 
@@ -40,7 +42,7 @@ class TD(GradientLearner):
         # Type checkers would otherwise make up a constructor from the fields.
         __init__ = GradientLearner.__init__
 
-    def directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
+    def _directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
         return (step.error * step.trace,)
 
     def _begin(self, weights: Vector) -> Any:

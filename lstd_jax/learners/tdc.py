@@ -1,9 +1,9 @@
 """TDC(λ), also known as GTD(λ)."""
 
-import jax.numpy as jnp
-
 from lstd_jax.learners.correction import CorrectedLearner
-from lstd_jax.learners.gradient import Step, Vector
+from lstd_jax.learners.gradient import Step
+from lstd_jax.learners.rowwise import Vector
+from lstd_jax.linalg.products import product
 
 __all__ = ["TDC"]
 
@@ -23,8 +23,8 @@ class TDC(CorrectedLearner):
         secondary_step_size: η; by default `step_size`. The other arguments are those of `TD`.
     """
 
-    def directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
+    def _directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
         _, secondary = vectors
-        correction = (1 - step.trace_decay) * jnp.dot(step.trace, secondary, precision="highest")
+        correction = (1 - step.trace_decay) * product(step.trace, secondary)
         corrected = step.error * step.trace - correction * step.successor
         return corrected, self._towards_error(step, secondary)

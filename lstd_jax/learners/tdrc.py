@@ -7,7 +7,8 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.arguments import NON_NEGATIVE, Numbers
 from lstd_jax.features.custom import Features
 from lstd_jax.learners.correction import CorrectedLearner
-from lstd_jax.learners.gradient import Optimizer, Step, Vector
+from lstd_jax.learners.gradient import Optimizer, Step
+from lstd_jax.learners.rowwise import Vector
 from lstd_jax.learners.tdc import TDC
 
 __all__ = ["TDRC"]

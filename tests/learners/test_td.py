@@ -1,5 +1,3 @@
-import functools
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -43,19 +41,19 @@ def wander(seed=0, dtype=np.float64):
     )
 
 
-def plain_td(features, data, gamma, trace_decay, step_size, start=0.0, momentum=0.0):
+def plain_td(features, data, gamma, trace_decay, step_size, start=0.0, momentum=0.0, fade=0.0):
     used = np.arange(features.capacity) < features.size
     here, there = (np.asarray(features(x)) * used for x in (data.state, data.next_state))
     data = jax.tree.map(np.asarray, data)
     w, z, velocity, position = start * used, 0.0, 0.0, None
-    for t in np.flatnonzero(data.weight):
+    for seen, t in enumerate(np.flatnonzero(data.weight)):
         if not np.array_equal(position, data.state[t]):
             z = 0.0
         z = data.ratio[t] * (gamma * trace_decay * z + here[t])
         future = 0.0 if data.terminated[t] else gamma * there[t] @ w
         error = data.reward[t] + future - here[t] @ w
         velocity = momentum * velocity + data.weight[t] * error * z
-        w = w + step_size * velocity
+        w = w + step_size * (1 - fade * seen) * velocity
         position = None if data.terminated[t] or data.truncated[t] else data.next_state[t]
     return w
 
@@ -72,11 +70,15 @@ def test_matches_a_plain_loop(features, trace_decay):
     np.testing.assert_allclose(learner.fit(data).check().weights, expected, atol=1e-12)
 
 
-def test_an_optimizer_keeps_its_state_and_ignores_padding():
-    data, heavy_ball = wander(), functools.partial(optax.sgd, momentum=0.9)
+def test_an_optimizer_keeps_its_momentum_and_schedule_across_calls_and_ignores_padding():
+    def heavy_ball(size):
+        return optax.sgd(optax.linear_schedule(size, 0, 512), momentum=0.9)
+
+    data = wander()
     learner = lj.TD(TILES, gamma=0.9, step_size=0.01, trace_decay=0.5, optimizer=heavy_ball)
-    expected = plain_td(TILES, data, 0.9, 0.5, 0.01, momentum=0.9)
-    np.testing.assert_allclose(learner.fit(data).weights, expected, atol=1e-12)
+    state = learner.update(learner.update(learner.init(data), data[:150]), data[150:])
+    expected = plain_td(TILES, data, 0.9, 0.5, 0.01, momentum=0.9, fade=1 / 512)
+    np.testing.assert_allclose(learner.solve(state).weights, expected, atol=1e-12)
 
 
 @each_map
@@ -118,15 +120,23 @@ def test_a_subclass_can_learn_a_second_vector():
         """The weights chase a second vector, which counts the features."""
 
         @property
-        def step_sizes(self):
+        def _step_sizes(self):
             return self.step_size, 2.0
 
-        def directions(self, step, weights, counts):
+        def _directions(self, step, weights, counts):
             return counts - weights, step.features
 
     data = lj.Transitions(state=[1.0, 2.0, 4.0], reward=[0.0] * 3, next_state=[0.0] * 3)
     value = Regression(lambda x: x, gamma=0.5, step_size=1.0).fit(data)
     assert value.weights.tolist() == [2 * (1 + 2)]
+
+
+def test_rows_learned_under_a_bad_setting_stay_invalid():
+    sound, rows = lj.TD(TILES, gamma=0.9, step_size=0.1), wander()[:50]
+    start = sound.init(rows)
+    learn = jax.jit(lambda gamma: lj.TD(TILES, gamma=gamma, step_size=0.1).update(start, rows))
+    statuses = [sound.solve(learn(gamma)).status for gamma in (0.9, 2.0)]
+    assert statuses == [lj.Status.OK, lj.Status.INVALID]
 
 
 def test_no_rows_is_no_data():
@@ -140,6 +150,8 @@ def test_no_rows_is_no_data():
         ({"step_size": 0}, "step_size must lie in"),
         ({"trace_decay": 1.5}, "trace_decay must lie in"),
         ({"optimizer": optax.adam(0.1)}, "function of the step size"),
+        ({"optimizer": optax.linear_schedule(1, 0, 9)}, "gives an optax transformation"),
+        ({"step_size": optax.linear_schedule(1, 0, 9)}, "A schedule goes in optimizer"),
         ({"initial_weights": [1, 2]}, "one for each of 75 features"),
     ],
 )
@@ -150,7 +162,7 @@ def test_bad_settings_are_refused(options, message):
 
 def test_the_state_of_other_features_is_refused():
     other = lj.TD(lj.features.Tiles(BOUNDS, tiles=4, tilings=3), gamma=0.9, step_size=0.1)
-    with pytest.raises(ValueError, match="holds 48 weights"):
+    with pytest.raises(ValueError, match="made for 48 features"):
         lj.TD(TILES, gamma=0.9, step_size=0.1).update(other.init(wander()), wander())
 
 
