@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lstd_jax.arguments import Numbers, count, is_traced, numeric, real
-from lstd_jax.envs.finite_task import FiniteTask, Outcomes, distributions, draw
+from lstd_jax.envs.finite_task import FiniteTask, Outcomes, draw
 from lstd_jax.envs.lattice import Lattice
+from lstd_jax.envs.solving import distributions
 
 
 class FiniteMDP(FiniteTask):

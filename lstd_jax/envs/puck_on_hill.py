@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax import finite
 from lstd_jax.arguments import Bounds, Numbers, box, count, floats, is_traced
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.finite_task import checked_gamma, optimize
 from lstd_jax.envs.mechanics import uniform
+from lstd_jax.envs.solving import checked_gamma, optimize
 from lstd_jax.policies import Policy
 
 _WALL, _GOAL, _TOP_SPEED = -1.0, 0.6, 2.0

@@ -12,6 +12,7 @@ from lstd_jax.envs import mechanics
 from lstd_jax.envs.base import Env
 from lstd_jax.envs.finite_task import FiniteTask, pick
 from lstd_jax.envs.states import as_states, state_like
+from lstd_jax.envs.stepping import require_env
 from lstd_jax.tracing import Function
 
 
@@ -30,7 +31,8 @@ class WithStarts(Env):
     max_steps: int | None = eqx.field(static=True)
 
     def __init__(self, env: Env, starts: Any, *, max_steps: int | None = None) -> None:
-        self.env = _task(env)
+        require_env(env)
+        self.env = env
         self.max_steps = env.max_steps if max_steps is None else count("max_steps", max_steps)
         if callable(starts):
             self.starts = Function("starts", starts)
@@ -54,7 +56,7 @@ class WithStarts(Env):
                 `state_bounds`, or its `bounds` if it has none and observes its states as they are.
             max_steps: The step at which an episode is truncated. By default, the task's.
         """
-        env = _task(env)
+        require_env(env)
         if isinstance(env, FiniteTask):
             if bounds is not None:
                 raise ValueError("bounds do not suit a finite task; use WithStarts(env, states)")
@@ -105,12 +107,6 @@ class WithStarts(Env):
 
     def observe(self, state: Any) -> Float[Array, " dim"]:
         return self.env.observe(state)
-
-
-def _task(env: Any) -> Env:
-    if not isinstance(env, Env):
-        raise ValueError(f"env must be an instance of lj.envs.Env, but is {env!r:.80}")
-    return env
 
 
 def _state_shapes(env: Env) -> Any:

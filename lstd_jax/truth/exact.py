@@ -9,7 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from lstd_jax import finite
 from lstd_jax.arguments import UNIT, Numbers, floats, real
-from lstd_jax.envs.finite_task import FiniteTask, checked_gamma, distributions, solve, unless_nan
+from lstd_jax.envs.finite_task import FiniteTask
+from lstd_jax.envs.solving import checked_gamma, distributions, solve, unless_nan
 from lstd_jax.envs.standard import standard_policies
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
