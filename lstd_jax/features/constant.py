@@ -2,20 +2,29 @@
 
 from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from lstd_jax.arguments import count
 from lstd_jax.features.base import FeatureMap
 
 
 class Constant(FeatureMap):
-    """φ(x) = 1 in any dimension: an intercept, to `Join` with other maps."""
+    """φ(x) = 1: an intercept, to `Join` with other maps.
 
-    dim: ClassVar[Any] = None
+    Args:
+        dim: The dimension of the observations. By default it is taken from the first data.
+    """
+
+    dim: Any = eqx.field(static=True)
     capacity: ClassVar[int] = 1
+
+    def __init__(self, *, dim: int | None = None) -> None:
+        self.dim = None if dim is None else count("dim", dim)
 
     def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " 1"]:
         return jnp.ones(1, observation.dtype)
 
     def for_dimension(self, dim: int) -> Self:
-        return self
+        return type(self)(dim=dim) if self.dim is None else super().for_dimension(dim)

@@ -37,6 +37,15 @@ def test_plain_functions_take_their_dimension_from_the_data():
     assert value.check().weights.tolist() == [1, 4, 9]
 
 
+@pytest.mark.parametrize("features", [Constant(), Join(Constant())], ids=["alone", "joined"])
+def test_a_fitted_constant_knows_its_dimension(features):
+    data = lj.Transitions(state=0.0, reward=2.0, next_state=0.0)
+    value = lj.TD(features, gamma=0, step_size=1).fit(data)
+    assert value([0.0, 0.3, 0.9]).tolist() == [2, 2, 2]
+    with pytest.raises(ValueError, match="built for dimension 1"):
+        value(np.zeros((3, 2)))
+
+
 def test_maps_that_cannot_be_joined_are_refused():
     with pytest.raises(ValueError, match=r"one dimension, but are built for \[1, 2\]"):
         Join(RBF(CENTERS, 0.5), RBF([[0, 0]], 0.5))
