@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from lstd_jax.arguments import count, floats, numeric
 from lstd_jax.envs.base import Env
-from lstd_jax.policies import Policy, Uniform
+from lstd_jax.policies import Policy, Uniform, require_log_probs
 from lstd_jax.transitions import Transitions
 
 __all__ = ["collect"]
@@ -57,9 +57,7 @@ def collect(
         behaviour: Any = Uniform(env.action_space.n)
     else:
         behaviour = policy
-    for name, given in [("policy", behaviour), ("target", target)]:
-        if target is not None and not hasattr(given, "log_prob"):
-            raise ValueError(f"{name} needs a log_prob(observation, action) method to give ratios")
+    require_log_probs(behaviour, target)
 
     rows, ended = [], 0
     for row in itertools.islice(_play(key, env, policy), steps):

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import UNIT, Numbers, count, floats
+from lstd_jax.arguments import POSITIVE, UNIT, Numbers, count, floats
 from lstd_jax.tracing import Function, Jittable
 
 __all__ = ["EpsilonGreedy", "Policy", "Uniform"]
@@ -30,19 +30,24 @@ class Policy(Jittable):
         """How likely each action is."""
 
     def __call__(self, key: PRNGKeyArray, observation: Any) -> Int[Array, ""]:
-        """Draw an action. NaN probabilities give −1, which earns a NaN reward in any rollout."""
-        cumulative = jnp.cumsum(self.probabilities(observation))
+        """Draw an action. Negative or NaN probabilities give −1, which earns a NaN reward."""
+        cumulative = jnp.cumsum(self._odds(observation))
         # The dtype is fixed so that a key gives the same action at either precision.
         draw = jax.random.uniform(key, dtype=jnp.float32)
         action = (cumulative[:-1] <= draw * cumulative[-1]).sum(dtype=jnp.int32)
-        return jnp.where(jnp.isnan(cumulative[-1]), -1, action)
+        return jnp.where(POSITIVE.holds(cumulative[-1]), action, -1)
 
     def log_prob(self, observation: Any, action: Int[Array, ""]) -> Float[Array, ""]:
         """The logarithm of one action's probability: −∞ for an action that does not exist."""
-        probabilities = floats("probabilities", self.probabilities(observation))
+        odds = self._odds(observation)
         # An index out of range would be wrapped or clamped to another action.
-        taken = jnp.asarray(action)[..., None] == jnp.arange(len(probabilities))
-        return jnp.log(jnp.where(taken | jnp.isnan(probabilities), probabilities, 0).sum(-1))
+        taken = jnp.asarray(action)[..., None] == jnp.arange(len(odds))
+        return jnp.log(jnp.where(taken, odds, 0).sum(-1) / odds.sum())
+
+    def _odds(self, observation: Any) -> Float[Array, " actions"]:
+        # Drawing and `log_prob` both divide by the total, so they agree even if it is not 1.
+        odds = floats("probabilities", self.probabilities(observation))
+        return jnp.where(odds < 0, jnp.nan, odds)
 
 
 class Uniform(Policy):
@@ -108,3 +113,10 @@ class EpsilonGreedy(Policy):
     @property
     def _given(self) -> Any:
         return self.q.fn if isinstance(self.q, Function) else self.q
+
+
+def require_log_probs(policy: Any, target: Any) -> None:
+    """If there is a `target`, refuse policies from which no importance ratio can be had."""
+    for name, given in [("policy", policy), ("target", target)]:
+        if target is not None and not hasattr(given, "log_prob"):
+            raise ValueError(f"{name} needs a log_prob(observation, action) method to give ratios")

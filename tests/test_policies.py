@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lstd_jax.policies import EpsilonGreedy, Uniform
+from lstd_jax.policies import EpsilonGreedy, Policy, Uniform
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
 
@@ -15,6 +15,11 @@ def draw(policy, observation):
 
 def as_values(observation):
     return observation
+
+
+class Given(Policy):
+    def probabilities(self, observation):
+        return observation
 
 
 @pytest.mark.parametrize(
@@ -46,6 +51,18 @@ def test_a_nan_value_or_a_traced_epsilon_out_of_range_gives_no_action():
     assert (draw(EpsilonGreedy(as_values, 1), jnp.array([1, jnp.nan, 0, 0])) == -1).all()
     act = jax.jit(lambda epsilon: EpsilonGreedy(as_values, epsilon)(KEYS[0], jnp.ones(4)))
     assert act(1.5) == -1
+
+
+def test_draws_and_log_prob_agree_on_probabilities_that_do_not_sum_to_one():
+    odds = jnp.array([1.0, 3.0])
+    assert draw(Given(), odds).mean() == pytest.approx(0.75, abs=0.012)
+    assert np.exp(Given().log_prob(odds, 1)) == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("odds", [[-0.5, 1.5], [0.0, 0.0]])
+def test_what_is_no_distribution_gives_no_action(odds):
+    assert (draw(Given(), jnp.array(odds)) == -1).all()
+    assert np.isnan(Given().log_prob(jnp.array(odds), 1))
 
 
 def test_bad_arguments_are_refused():
