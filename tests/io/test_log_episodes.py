@@ -101,15 +101,6 @@ def test_a_time_limit_ends_episodes_that_nothing_else_marks():
     assert_reads_as(shifted(), BARE | {"terminals": CLEAN["terminated"]}, time_limit=4)
 
 
-def test_warns_of_next_states_from_after_a_reset():
-    states = np.array([0.0, 1, 2, 0, 1, 2, 0, 1, 2, 0])
-    arrays = {"obs": states[:-1], "next_obs": states[1:], "reward": np.ones(9)}
-    arrays |= {"timeouts": states[:-1] == 2}
-    with pytest.warns(UserWarning, match="already reset"):
-        lj.read_transitions(arrays)
-    assert_reads_as({"next_state": [[1], [2]] * 3}, arrays, next_state=False)
-
-
 @pytest.mark.parametrize(
     ("arrays", "warning"),
     [

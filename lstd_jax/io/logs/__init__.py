@@ -14,7 +14,7 @@ import pandas as pd
 
 from lstd_jax.arguments import choice, count
 from lstd_jax.io.archive import unless_damaged
-from lstd_jax.io.logs import arrays, cells, episodes, fields, names, text
+from lstd_jax.io.logs import arrays, cells, episodes, fields, names, resets, text
 from lstd_jax.io.logs.episodes import Fields, Remarks
 from lstd_jax.io.logs.table import Column, Table, listed, shown
 from lstd_jax.transitions import Transitions
@@ -111,6 +111,7 @@ def read_log(
             del data["step"]
         data = episodes.in_time_order(data, remarks)
         episodes.mark_ends(data, ends, time_limit, remarks)
+        resets.warn_of_autoreset(data, remarks)
         if "next_state" in data:
             fields.require_next_states(table, roles, data)
             fields.warn_of_unfilled_rows(data, remarks)

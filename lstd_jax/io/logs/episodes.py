@@ -109,13 +109,6 @@ def mark_ends(fields: Fields, ends: str | None, time_limit: int | None, remarks:
         remarks.notes.append(f"Episodes that reach {time_limit:,} steps were read as truncated.")
 
     _warn_of_time_limit(position[terminal], position.max(), remarks)
-    cut = ended & ~terminal & ~stops
-    if "next_state" in fields and cut.sum() > 1 and not jumps[cut].any():
-        remarks.warnings.append(
-            "Every truncated row's next state is the first state of the following episode. If the "
-            "environment had already reset, leave the next states out with an empty --next-state "
-            "(next_state=False in Python)."
-        )
     if "step" in fields and "next_state" not in fields:
         _warn_of_repeated_steps(fields["step"], ended | stops, remarks)
     if gaps.any():

@@ -161,5 +161,5 @@ def _actions(table: Table, columns: list[Column]) -> np.ndarray:
     """One column of whole numbers is discrete, and anything else continuous."""
     values = np.concatenate([cells.numbers(table, column) for column in columns], axis=1)
     flat = values.shape[1] == 1 and (len(columns[0].shape) == 1 or values.dtype.kind != "f")
-    whole = flat and (values == np.round(values.astype(float))).all() and values.max() < 2**31
+    whole = flat and (values == np.round(values.astype(float))).all() and abs(values).max() < 2**31
     return values[:, 0].astype(np.int32) if whole else values[:, 0] if flat else values
