@@ -50,7 +50,8 @@ class Encoder:
 
     def node(self, obj: Any) -> Any:
         """The JSON for one object."""
-        if eqx.is_array(obj):
+        # NumPy's strings count as arrays.
+        if eqx.is_array(obj) and not isinstance(obj, str):
             return self._array(obj)
         if obj is None or isinstance(obj, _PLAIN):
             return obj
@@ -59,8 +60,8 @@ class Encoder:
             return {"class": _NAMES[type(obj)], "fields": fields}
         if type(obj) in (tuple, list):
             return {type(obj).__name__: list(map(self.node, obj))}
-        if type(obj) is dict and all(isinstance(key, _PLAIN) for key in obj):
-            return {"dict": [[key, self.node(value)] for key, value in obj.items()]}
+        if type(obj) is dict:
+            return {"dict": [[self.node(key), self.node(value)] for key, value in obj.items()]}
         for name, optimizer in OPTIMIZERS.items():
             if obj is optimizer:
                 return {"optimizer": name}

@@ -3,9 +3,9 @@
 import json
 import math
 import os
-import tempfile
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from lstd_jax.arguments import is_traced
 from lstd_jax.features import Custom
-from lstd_jax.io import archive
+from lstd_jax.io import archive, atomic
 from lstd_jax.io.catalogue import CLASSES
 from lstd_jax.io.encoding import Code, Encoder, decode
 from lstd_jax.learners.base import Stream
@@ -36,10 +36,10 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     """
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"save takes the path first, but got a {type(path).__name__}")
-    if is_traced(obj):
-        raise ValueError("save cannot run under jit or vmap; return the object and save it outside")
     encoder = Encoder()
     tree = encoder.node(obj)
+    if is_traced(encoder.arrays):
+        raise ValueError("save cannot run under jit or vmap; return the object and save it outside")
     if encoder.code and not encoder.arrays and "supplied" in tree:
         raise ValueError(f"{obj!r:.80} is code with no arrays, so there is nothing to store")
     arrays = list(map(np.asarray, encoder.arrays))
@@ -57,18 +57,15 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
 
     target = Path(path).expanduser().resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=target.parent) as folder:
-        unfinished = Path(folder, target.name)
-        with unfinished.open("wb") as handle:
-            # A bare ZipInfo has a fixed date, so equal objects make equal files.
-            with zipfile.ZipFile(handle, "w") as file:
-                file.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
-                for index, array in enumerate(arrays):
-                    with file.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as out:
-                        np.lib.format.write_array(out, array, allow_pickle=False)
-            handle.flush()
-            os.fsync(handle.fileno())
-        unfinished.replace(target)
+    with (
+        atomic.replacing(target, target.with_name(".unfinished-*")) as unfinished,
+        zipfile.ZipFile(unfinished, "w") as file,
+    ):
+        # A bare ZipInfo has a fixed date, so equal objects make equal files.
+        file.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
+        for index, array in enumerate(arrays):
+            with file.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as out:
+                np.lib.format.write_array(out, array, allow_pickle=False)
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
@@ -156,9 +153,13 @@ def _supply(wanted: list[tuple[str, int]], like: Any) -> list[Code]:
     return [offered[kind].pop(0) for kind in kinds]
 
 
-def _parts(obj: Any, cls: type) -> list[Any]:
-    leaves = jax.tree.leaves(obj, is_leaf=lambda part: isinstance(part, cls))
-    return [leaf for leaf in leaves if isinstance(leaf, cls)]
+def _parts(obj: Any, kind: Any) -> Iterator[Any]:
+    """The parts of this kind. Dicts are opened here, as JAX needs keys that it can sort."""
+    for leaf in jax.tree.leaves(obj, is_leaf=lambda part: isinstance(part, kind | dict)):
+        if isinstance(leaf, dict):
+            yield from _parts(list(leaf.items()), kind)
+        elif isinstance(leaf, kind):
+            yield leaf
 
 
 def _check_features(obj: Any) -> None:
@@ -175,9 +176,10 @@ def _check_features(obj: Any) -> None:
 
 def _check_precision(obj: Any, manifest: dict[str, Any], path: Path) -> None:
     saved = sum(array["dtype"] == "float64" for array in manifest["arrays"])
-    if saved > sum(getattr(leaf, "dtype", None) == np.float64 for leaf in jax.tree.leaves(obj)):
+    loaded = _parts(obj, jax.Array | np.ndarray | np.generic)
+    if saved > sum(array.dtype == np.float64 for array in loaded):
         cause = f"{path} was saved in float64, but JAX is in float32"
         remedy = 'call jax.config.update("jax_enable_x64", True) first'
-        if _parts(obj, Stream):
+        if list(_parts(obj, Stream)):
             raise ValueError(f"{cause}, in which the learner cannot carry on; {remedy}")
         warnings.warn(f"{cause}, so values lose digits; to keep them, {remedy}", stacklevel=3)

@@ -5,9 +5,8 @@ import hashlib
 import io
 import json
 import logging
-import os
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,12 @@ import filelock
 import numpy as np
 import xarray as xr
 
+from lstd_jax.io import atomic
 from lstd_jax.sweeps import finished
 from lstd_jax.sweeps.record import Record
 from lstd_jax.sweeps.results import Chunk, Results
 
-_UNFINISHED = ".sweep-{}.part"
+_UNFINISHED = ".sweep-*.part"
 
 
 class Folder:
@@ -49,7 +49,7 @@ class Folder:
         with lock:
             self._record = self._require_same_sweep() or self._record
             self._recorded = self._record_in_json() is not None
-            for path in self._path.glob(_UNFINISHED.format("*")):
+            for path in self._path.glob(_UNFINISHED):
                 path.unlink()
             if (earlier := finished.read(self._finished)) is not None:
                 results.add_dataset(earlier)
@@ -75,7 +75,8 @@ class Folder:
         content = buffer.getvalue()
         self._write_record()
         self._chunks.mkdir(exist_ok=True)
-        self._write(self._chunks / _name_for(content), lambda path: path.write_bytes(content))
+        with self._replacing(self._chunks / _name_for(content)) as path:
+            path.write_bytes(content)
 
     def finish(self, dataset: xr.Dataset) -> None:
         """Bring `results.nc` up to date, and lose nothing that it held."""
@@ -90,7 +91,8 @@ class Folder:
             logging.getLogger(__name__).warning(
                 "%s was damaged or edited, and is kept as %s", self._finished, aside.name
             )
-        self._write(self._finished, lambda path: finished.write(dataset, path))
+        with self._replacing(self._finished) as path:
+            finished.write(dataset, path)
 
     def _require_same_sweep(self) -> Record | None:
         """The folder's own record, if it has one."""
@@ -150,18 +152,12 @@ class Folder:
         # Not before there is work to protect: a function that fails at once can still be mended.
         if not self._recorded:
             text = json.dumps(self._record.attributes, indent=1) + "\n"
-            self._write(self._path / "sweep.json", lambda path: path.write_bytes(text.encode()))
+            with self._replacing(self._path / "sweep.json") as path:
+                path.write_bytes(text.encode())
             self._recorded = True
 
-    def _write(self, target: Path, write: Callable[[Path], object]) -> None:
-        unfinished = self._path / _UNFINISHED.format(uuid.uuid4().hex)
-        try:
-            write(unfinished)
-            with unfinished.open("r+b") as file:
-                os.fsync(file.fileno())
-            unfinished.replace(target)
-        finally:
-            unfinished.unlink(missing_ok=True)
+    def _replacing(self, target: Path) -> contextlib.AbstractContextManager[Path]:
+        return atomic.replacing(target, self._path / _UNFINISHED)
 
 
 def _name_for(content: bytes) -> str:

@@ -107,6 +107,16 @@ def test_round_trips(path):
     assert_identical(lj.load(path), obj)
 
 
+def test_dicts_may_have_keys_of_any_storable_kind(path, value):
+    keys = ["best", 8, 0.5, None, ("elm", 16), np.int64(32), np.float64(0.1), np.str_("last")]
+    lj.save(path, {"values": dict.fromkeys(keys, value)})
+    loaded = lj.load(path)["values"]
+    assert list(map(hash, loaded)) == list(map(hash, keys))
+    assert_identical([loaded[key] for key in keys], [value] * len(keys))
+    with jax.enable_x64(False), pytest.warns(UserWarning, match="jax_enable_x64"):
+        lj.load(path)
+
+
 def test_random_keys_round_trip(path):
     lj.save(path, key := jax.random.key(7))
     assert lj.load(path) == key
