@@ -14,7 +14,7 @@ app = typer.Typer(
 )
 app.add_typer(reproduce.app, name="reproduce")
 app.command("evaluate")(evaluate.command)
-app.command()(sweep.sweep)
+app.command("sweep")(sweep.command)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lstd_jax.cli.running import Float32, Out, run_and_report
+from lstd_jax.cli.running import RESULTS, Float32, Out, run_and_report
 
 if TYPE_CHECKING:
     from lstd_jax.io.report import Report
@@ -80,7 +80,7 @@ def command(
             log, gamma=gamma, seed=seed, ends=ends, time_limit=time_limit, decimal=decimal, **named
         )
 
-    folder = out or Path("results", log.resolve().stem)
+    folder = out or RESULTS / log.resolve().stem
     if log.resolve() in [
         (folder / name).resolve() for name in ("values.csv", "results.csv", "value.npz")
     ]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lstd_jax.cli.running import Float32, Out, run_and_report
+from lstd_jax.cli.running import RESULTS, Float32, Out, run_and_report
 
 app = typer.Typer(help="Run a study, and write its table, figures and summary.")
 
@@ -25,7 +25,7 @@ _PLAIN_STUDIES = {
 def _run(study: str, out: Path | None, float32: bool, **options: Any) -> None:
     run_and_report(
         lambda: import_module(f"lstd_jax.studies.{study}").run(**options),
-        out or Path("results", study),
+        out or RESULTS / study,
         float32=float32,
     )
 
@@ -76,5 +76,7 @@ for _study, _description in _PLAIN_STUDIES.items():
 @app.command("all")
 def everything(out: Out = None, quick: Quick = False, float32: Float32 = False) -> None:
     """Every study, each into its own folder."""
+    out = out or RESULTS
     for study in ["hopworld", *_PLAIN_STUDIES]:
-        _run(study, out and out / study, float32, quick=quick)
+        _run(study, out / study, float32, quick=quick)
+    print(f"The results of all studies are in {out}")

@@ -11,6 +11,8 @@ import typer
 if TYPE_CHECKING:
     from lstd_jax.io.report import Report
 
+RESULTS = Path("results")
+
 Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where the results go; by default a folder under results/."),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lstd_jax.cli.running import Float32, Out, run_and_report
+from lstd_jax.cli.running import RESULTS, Float32, Out, run_and_report
 
 if TYPE_CHECKING:
     from lstd_jax.io.report import Report
@@ -27,11 +27,11 @@ MaxMemory = Annotated[
 ]
 
 
-def sweep(
+def command(
     file: File, out: Out = None, max_memory: MaxMemory = None, float32: Float32 = False
 ) -> None:
     """Run a TOML file's sweep, or go on with it. Each list in the file is an axis."""
-    folder = out or Path("results", file.stem)
+    folder = out or RESULTS / file.stem
 
     def work() -> "Report":
         from lstd_jax.sweeps.files.experiment import Experiment

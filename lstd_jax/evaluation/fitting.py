@@ -76,7 +76,7 @@ class Refits:
         # Sums add only in common coordinates, and unusual rows widen them: if so, go round again.
         while True:
             whitening, states = blank.system.whitening, []
-            for rows in tqdm(groups, "fitting all rows", leave=False, disable=None):
+            for rows in tqdm(groups, "fitting all rows", leave=False):
                 states.append(learn(learner, blank, chunks(fields, rows)))
                 blank = _replace(blank, blank.system, states[-1].system)
             if eqx.tree_equal(whitening, blank.system.whitening):

@@ -105,7 +105,7 @@ def _fit_all(
     data = list(fitting.chunks(fields, rows))
     records, weights = [], []
     passes = list(itertools.product(enumerate(families), TRACE_DECAYS))
-    for (index, family), decay in tqdm(passes, "candidates", leave=False, disable=None):
+    for (index, family), decay in tqdm(passes, "candidates", leave=False):
         learner = LSTD(family.features, gamma=gamma, trace_decay=decay, ridge=0.0)
         state = fitting.learn(learner, fitting.blank_state(learner, fields["state"][rows]), data)
         for size, ridge in itertools.product(family.sizes, RIDGES_PER_ROW):

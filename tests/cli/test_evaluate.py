@@ -43,8 +43,9 @@ def log(tmp_path):
 
 def test_writes_values_in_the_logs_order_and_keeps_names_as_text(run, log, tmp_path):
     out = tmp_path / "out"
-    status, printed, _ = run(log, "--gamma", 1, "--ends", "terminated", "--out", out)
-    assert status == 0
+    status, printed, progress = run(log, "--gamma", 1, "--ends", "terminated", "--out", out)
+    assert (status, printed.splitlines()[-1]) == (0, f"Results are in {out}")
+    assert "candidates:   0%" in progress
     values, states = pd.read_csv(out / "values.csv"), pd.read_csv(log)[NAMES].to_numpy()
     np.testing.assert_allclose(values["value"], -states[:, 0], atol=0.05)
     np.testing.assert_allclose(lj.load(out / "value.npz")(states), values["value"], atol=1e-8)
@@ -69,7 +70,7 @@ def test_a_failure_leaves_earlier_results_whole(run, log, tmp_path, monkeypatch)
     for path, content in earlier.items():
         path.write_bytes(content)
     status, _, error = run(log, "--gamma", 1, "--ends", "terminated", "--out", tmp_path)
-    assert (status, error) == (2, "lstd-jax: No space left on device\n")
+    assert (status, error.splitlines()[-1]) == (2, "lstd-jax: No space left on device")
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path != log} == earlier
 
 

@@ -38,9 +38,10 @@ def command(tmp_path, monkeypatch, capsys):
 
 
 def test_a_file_gives_what_the_library_gives_and_guards_its_folder(command, tmp_path):
-    code, out, _ = command(FILE)
+    code, out, progress = command(FILE)
     folder = tmp_path / "results" / "star"
-    assert code == 0
+    assert (code, out.splitlines()[-1]) == (0, f"Results are in {folder.relative_to(tmp_path)}")
+    assert "4/4" in progress
     assert FILE.strip() in out
     assert "In 2 of 4 runs, status is NONFINITE" in out
     assert (folder / "summary.md").read_text(encoding="utf-8") in out

@@ -8,9 +8,10 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.arrays import flattened
@@ -26,7 +27,7 @@ _CHUNK_CELLS = 100_000
 def read_delimited(path: Path, is_reward: Callable[[str], bool], decimal: str | None) -> Table:
     """A table whose header is the row that names the reward, whatever stands above it."""
     lines_in_all = _count_lines(path)
-    with _opened(path) as file:
+    with _opened(path, lines_in_all) as file:
         head = list(itertools.islice(file, _HEAD_LINES))
         separator, skipped, header = _find_header(head, is_reward)
         within_limit(len(header), limits.MAX_COLUMNS, "columns")
@@ -58,7 +59,7 @@ def read_json_lines(path: Path, decimal: str | None) -> Table:
     lines_in_all = _count_lines(path)
     parts: list[dict[str, np.ndarray]] = []
     lines = []
-    with _opened(path) as file:
+    with _opened(path, lines_in_all) as file:
         rows = ((at, _record(at, line)) for at, line in enumerate(file, 1) if line.strip())
         while chunk := list(itertools.islice(rows, 1024)):
             keys = dict.fromkeys(key for _, record in chunk for key in record)
@@ -80,13 +81,17 @@ def read_json_lines(path: Path, decimal: str | None) -> Table:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
+def _opened(path: Path, lines: int) -> Iterator[Iterator[str]]:
     with path.open("rb") as raw:
         # Excel's "Unicode text" and PowerShell's redirection write UTF-16.
         wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        with path.open(encoding="utf-16" if wide else "utf-8-sig", newline="") as file:
-            yield file
+        with (
+            path.open(encoding="utf-16" if wide else "utf-8-sig", newline="") as file,
+            # On a terminal only: elsewhere the bar would stay beside the one line of a refusal.
+            tqdm(file, "reading", lines, leave=False, disable=None, delay=2) as bar,
+        ):
+            yield iter(bar)
     except UnicodeDecodeError:
         raise ValueError(
             "the log is not UTF-8 text; save it with that encoding (in a spreadsheet, 'CSV UTF-8')"
