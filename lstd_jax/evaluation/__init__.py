@@ -20,7 +20,7 @@ from lstd_jax.learners.base import require_rows
 from lstd_jax.transitions import Transitions
 from lstd_jax.value import ValueFunction
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["evaluate"]
 
 _LEAST_ROWS = 4
 _FEW_EPISODES = 20
@@ -28,7 +28,7 @@ _FEW_EPISODES = 20
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Evaluation(Report):
-    """What `evaluate` found. `write(folder)` saves all of it, and `results` has every candidate.
+    """What `evaluate` found. `write(folder)` saves all of it.
 
     Attributes:
         value: The chosen value function, fitted to the whole log.
@@ -38,6 +38,9 @@ class Evaluation(Report):
         error: The root-mean-square difference between values and held-out returns.
         constant_error: The same for a constant.
         warnings: The reasons for doubt, which are in the summary too.
+        results: Every candidate with its held-out error, best first.
+        summary: All this in Markdown, with how the log was read.
+        figures: Matplotlib figures, by name.
     """
 
     value: ValueFunction

@@ -9,12 +9,11 @@ from lstd_jax.evaluation.candidates import label
 from lstd_jax.evaluation.estimate import RESAMPLES, Estimate
 from lstd_jax.evaluation.search import Search
 from lstd_jax.io.logs import Log
-from lstd_jax.io.logs.table import shown
+from lstd_jax.io.logs.table import listed
 from lstd_jax.io.report import markdown_table
 
 # A name in a remark, as `shown` quotes it. An apostrophe within a word opens nothing.
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
-_MOST_NAMES = 12
 
 
 def write(
@@ -45,7 +44,7 @@ def write(
         "## What was read",
         _what_was_read(log),
         "\n".join(
-            f"- {role.replace('_', ' ')}: {_names(names)}"
+            f"- {role.replace('_', ' ')}: {_protected(listed(names))}"
             for role, names in log.columns.items()
             if names
         ),
@@ -65,13 +64,8 @@ def _what_was_read(log: Log) -> str:
         f"Format: {log.format}. Transitions: {rows:,}. State dimensions: {dim}. "
         f"Episodes: {episodes:,} ({terminated:,} terminated, {episodes - terminated:,} cut off). "
         f"Rewards run from {fields['reward'].min():.4g} to {fields['reward'].max():.4g}."
-        + (f" Constant in the state: {_names(constant)}." if constant else "")
+        + (f" Constant in the state: {_protected(listed(constant))}." if constant else "")
     )
-
-
-def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(_code(shown(name)) for name in names[:_MOST_NAMES]) + more
 
 
 def _protected(remark: str) -> str:

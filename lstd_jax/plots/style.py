@@ -4,6 +4,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -53,6 +54,11 @@ def axes_or_new(ax: Axes | None) -> Axes:
 def label_of(value: Any) -> str:
     """A setting as a legend or a tick shows it."""
     return f"{value:g}" if isinstance(value, float | np.floating) else str(value)
+
+
+def setting_of(values: xr.DataArray, axes: list[str]) -> str:
+    """Where `values` was taken along these axes, as a title or a summary shows it."""
+    return ", ".join(f"{axis} = {label_of(values[axis].item())}" for axis in axes)
 
 
 def _dress(ax: Axes) -> Axes:

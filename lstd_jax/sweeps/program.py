@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from lstd_jax.arguments import numeric
 from lstd_jax.sweeps.axes import Axes, require_name
 from lstd_jax.sweeps.devices import gather
 from lstd_jax.sweeps.fingerprint import fingerprint
@@ -200,15 +201,8 @@ def _arrays(outputs: Any) -> dict[str, jax.Array]:
     arrays = {}
     for name, output in outputs.items():
         require_name("an output", name)
-        try:
-            array = jnp.asarray(output)
-            real = any(jnp.issubdtype(array.dtype, k) for k in (jnp.floating, jnp.integer, bool))
-        except (TypeError, ValueError):
-            real = False
-        if not real:
-            raise ValueError(
-                f"the output {name} must be an array of real numbers, not {type(output).__name__}"
-            )
+        numeric(f"the output {name}", output)
+        array = jnp.asarray(output)
         # NetCDF has no half precision.
         half = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize < 4
         arrays[name] = array.astype(jnp.float32) if half else array

@@ -115,7 +115,7 @@ def echo(key, a=0, b=0):
         (echo, {"seeds": 10**5, "max_memory": 1e6}, "results .* would not fit"),
         (lambda key: 1.0, {}, "must return a dict"),
         (lambda key: {}, {}, "must return a dict"),
-        (lambda key: {"x": "text"}, {}, "output x must be an array"),
+        (lambda key: {"x": "text"}, {}, "output x must hold real numbers"),
         (lambda key, a: {"a": a}, {"grid": {"a": [1]}}, "both an output and an axis"),
         (lambda key, a: {"x": 1 if a else 0}, {"grid": {"a": [1]}}, "under static"),
         (lambda key, a: {"x": jnp.zeros(a)}, {"grid": {"a": [1]}}, "under static"),

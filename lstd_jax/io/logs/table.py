@@ -14,6 +14,8 @@ MAX_COLUMNS = 10_000
 MAX_TEXT_BYTES = 8 * 10**9
 MAX_LINE_BYTES = 2**20
 
+_MOST_NAMES = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -70,10 +72,11 @@ def shown(text: object, most: int = 60) -> str:
     return repr(text if len(text) <= most else text[:most] + "…")
 
 
-def listed(columns: Sequence[Column], most: int = 12) -> str:
+def listed(columns: Sequence[Column | str]) -> str:
     """The first few of the columns' names."""
-    names = ", ".join(shown(column.name) for column in columns[:most])
-    return names if len(columns) <= most else f"{names} and {len(columns) - most} more"
+    names = [each if isinstance(each, str) else each.name for each in columns]
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(shown, names[:_MOST_NAMES])) + more
 
 
 def within_limit(amount: int, limit: int, things: str) -> None:

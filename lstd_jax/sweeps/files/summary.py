@@ -1,20 +1,18 @@
-"""The table, summary and figures of a file's sweep."""
+"""The table and summary of a file's sweep."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
-from lstd_jax import plots, stats
+from lstd_jax import stats
 from lstd_jax.io.report import Report, markdown_table
-from lstd_jax.plots.style import label_of
+from lstd_jax.plots.style import label_of, setting_of
 from lstd_jax.status import Status
+from lstd_jax.sweeps.files import figures
 from lstd_jax.sweeps.results import failures
 
 _MOST_ROWS = 20
-_MOST_CURVES = 7
-_WIDE_RANGE = 8
 
 
 def report(title: str, result: xr.Dataset, source: str, problem_axes: list[str]) -> Report:
@@ -42,17 +40,13 @@ def report(title: str, result: xr.Dataset, source: str, problem_axes: list[str])
         *_ranking(mae, problems + [axis for axis in methods if axis in ("features", "learner")]),
         f"The sweep's file:\n\n```toml\n{source.strip()}\n```",
     ]
-    return Report(table, "\n\n".join(paragraphs) + "\n", _figures(mae, axes, problems))
+    return Report(table, "\n\n".join(paragraphs) + "\n", figures.draw(mae, axes, problems))
 
 
 def _choices(mae: xr.DataArray, methods: list[str], problems: list[str]) -> Iterator[str]:
     for place in np.ndindex(*(mae.sizes[axis] for axis in problems)):
         one = mae.isel(dict(zip(problems, place, strict=True)))
-        yield (f"At {_setting(one, problems)}: " if problems else "") + _choice(one, methods)
-
-
-def _setting(values: xr.DataArray, axes: list[str]) -> str:
-    return ", ".join(f"{axis} = {label_of(values[axis].item())}" for axis in axes)
+        yield (f"At {setting_of(one, problems)}: " if problems else "") + _choice(one, methods)
 
 
 def _choice(mae: xr.DataArray, axes: list[str]) -> str:
@@ -60,7 +54,7 @@ def _choice(mae: xr.DataArray, axes: list[str]) -> str:
     held, choosing = scored.sizes["seed"], mae.isel(seed=slice(mae.sizes["seed"] // 2))
     if not (choosing < np.inf).all("seed").any():
         return "No setting can be chosen, as each failed on one of the seeds that choose."
-    setting = _setting(scored, axes)
+    setting = setting_of(scored, axes)
     score = {name: each.item() for name, each in stats.mean(scored).items()}
     if score["failed"]:
         outcome = f"it failed {score['failed']:,} times"
@@ -89,52 +83,3 @@ def _ranking(mae: xr.DataArray, groups: list[str]) -> list[str]:
         "A setting with a failed run has no mean.",
         markdown_table(header, best[header].itertuples(index=False)),
     ]
-
-
-def _figures(mae: xr.DataArray, axes: list[str], problems: list[str]) -> dict[str, Figure]:
-    page, ax = plots.figure(panel=(6, 4))
-    if not axes:
-        ax.plot(mae["seed"], mae.values.ravel(), "o")
-        failed = np.count_nonzero(~np.isfinite(mae))
-        ax.set(xlabel="seed", ylabel="mae", title=f"{failed:,} of {mae.size:,} runs failed")
-        return {"mae": page}
-
-    # The longest axis of numbers goes across, and a problem or else names get the curves.
-    x, *others = sorted(axes, key=lambda a: (mae[a].dtype.kind in "iuf", mae.sizes[a]))[::-1]
-    others.sort(key=lambda axis: axis in problems)
-    second = others.pop() if others else None
-    hue = second if second and mae.sizes[second] <= _MOST_CURVES else None
-    values, note = _at_best(mae, [axis for axis in axes if axis not in (x, hue)], problems)
-    plots.curves(values, x, hue=hue, ax=ax)
-    ax.set(xscale=_scale(mae[x].values), yscale=_scale(stats.mean(values)["estimate"].values))
-    ax.set_title(f"Mean and 95% interval{note}", fontsize="small")
-    figures = {"mae": page}
-    if second:
-        figures["sensitivity"], ax = plots.figure(panel=(6, 4))
-        values, note = _at_best(mae, others, problems)
-        plots.heatmap(values, x, second, norm=_scale(stats.mean(values)["estimate"].values), ax=ax)
-        ax.set_title(f"Mean{note}", fontsize="small")
-    return figures
-
-
-def _at_best(mae: xr.DataArray, axes: list[str], problems: list[str]) -> tuple[xr.DataArray, str]:
-    """`mae` without these axes, and a note on how they went."""
-    fixed, over = [a for a in axes if a in problems], [a for a in axes if a not in problems]
-    values = mae.isel(dict.fromkeys(fixed, 0))
-    note = f", for {_setting(values, fixed)}" if fixed else ""
-    if over and mae.sizes["seed"] == 1:
-        values, note = values.min(over), f"{note}, at the best {' and '.join(over)}"
-    elif over:
-        values = stats.held_out(values, over)
-        note += f", at the {' and '.join(over)} chosen on other seeds"
-    if axes and (failed := np.count_nonzero(~np.isfinite(mae))):
-        # The plot itself counts only the runs that it shows.
-        note += f"\n({failed:,} of all {mae.size:,} runs failed)"
-    return values, note
-
-
-def _scale(values: np.ndarray) -> str:
-    if values.dtype.kind not in "iuf" or not np.isfinite(values).any():
-        return "linear"
-    finite = values[np.isfinite(values)]
-    return "log" if 0 < _WIDE_RANGE * finite.min() < finite.max() else "linear"
