@@ -1,4 +1,4 @@
-"""The papers' experiments and ours, written on the public API.
+"""The papers' experiments and ours. They gather data and fit through the public API alone.
 
 Each study is a module or package with `run(*, quick=False) -> Report`.
 """

@@ -11,7 +11,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def side_by_side(
+def in_threads(
     work: Callable[[Job], Result], jobs: Iterable[Job], title: str, *, most: int = 4
 ) -> dict[Job, Result]:
     """`work(job)` for each job, in their order, with a progress bar and `most` at a time.

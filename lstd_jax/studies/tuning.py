@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 import lstd_jax as lj
 from lstd_jax.io.report import Report, markdown_table
+from lstd_jax.studies.reporting import interval, status_names, tally, verdict_on_gap
 
 GAMMA = 0.85
 FEW, MANY = 10, 40
@@ -53,7 +54,7 @@ def run(*, quick: bool = False) -> Report:
         each[["mae", "status"]].to_dataframe().reset_index().assign(features=name)
         for name, each in [("random", random), ("tuned", tuned)]
     ).fillna({"size": FEW, "scale": 1.0, "ridge": TUNED_RIDGE})
-    results["status"] = [lj.Status(code).name for code in results["status"]]
+    results["status"] = status_names(results["status"])
     summary = summarise(errors, results, steps)
     return Report(results, summary, {"tuning": draw(errors, tuned.losses)})
 
@@ -104,14 +105,11 @@ def summarise(errors: dict[str, xr.DataArray], results: pd.DataFrame, steps: int
     medians, verdicts = [], []
     for episodes in tuned["episodes"].values:
         ours, theirs = (each.sel(episodes=episodes) for each in (tuned, many))
-        cells = (_with_interval(each.sel(episodes=episodes)) for each in errors.values())
+        cells = (interval(_median(each.sel(episodes=episodes)), ".3f") for each in errors.values())
         settings = ", ".join(f"{theirs[name].item():g}" for name in RANDOM)
         medians.append([episodes, *cells, settings])
-        lower = _median(ours)["estimate"] < _median(theirs)["estimate"]
-        wins = f"{int((ours < theirs).sum())} of {ours.size}"
-        verdict = "holds" if lower else "fails"
-        verdicts.append([episodes, verdict, wins, _with_interval(ours - theirs)])
-    outcomes = ", ".join(f"{n:,} {name}" for name, n in results["status"].value_counts().items())
+        gap, wins = lj.stats.median(ours - theirs), f"{int((ours < theirs).sum())} of {ours.size}"
+        verdicts.append([episodes, verdict_on_gap(gap, better="lower"), wins, interval(gap, ".3f")])
     sections = [
         "# Tuned against random ELM features",
         f"LSTD(0) with γ = {GAMMA} on the 4-D Hop-world, for which the paper takes 5,000 episodes. "
@@ -119,13 +117,15 @@ def summarise(errors: dict[str, xr.DataArray], results: pd.DataFrame, steps: int
         f"{TRACE_DECAY}, with ridge {TUNED_RIDGE:g}. It fits on half of a small data set and holds "
         "out the other half; of the paper's it takes 125 episodes for each. Every layer is then "
         "fitted on the whole set. The random layers' scale and ridge are chosen against the true "
-        f"values on {tuned.sizes['seed']} further seeds, which favours them. Fits: {outcomes}.",
+        f"values on {tuned.sizes['seed']} further seeds, which favours them. "
+        f"Fits: {tally(results['status'])}.",
         "![Errors, and the held-out loss](tuning.png)",
         "## Mean absolute error",
         f"Medians over {tuned.sizes['seed']} seeds, with 95% intervals.",
         markdown_table(["episodes", *errors, f"scale and ridge of the {MANY}"], medians),
-        f"## Claim: {FEW} tuned units have a lower median error than {MANY} random ones",
-        "Where the interval of the difference, seed by seed, includes 0, the order is uncertain.",
+        f"## Claim: {FEW} tuned units have a lower error than {MANY} random ones",
+        "It holds if the median of the difference, seed by seed, has a 95% interval below 0, and "
+        "fails if that lies above 0.",
         markdown_table(["episodes", "verdict", "tuned is ahead on", "tuned − random"], verdicts),
     ]
     return "\n\n".join(sections) + "\n"
@@ -140,7 +140,3 @@ def draw(errors: dict[str, xr.DataArray], losses: xr.DataArray) -> Figure:
     lj.plots.curves(losses, "step", hue="episodes", statistic=_median, ax=right)
     right.set(ylabel="held-out loss")
     return figure
-
-
-def _with_interval(values: xr.DataArray) -> str:
-    return "{estimate:.3f} ({low:.3f} to {high:.3f})".format_map(_median(values))

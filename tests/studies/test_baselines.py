@@ -42,12 +42,12 @@ def made_up(final, first=1.0):
 @pytest.mark.parametrize(
     ("finals", "verdicts"),
     [
-        ([0.01, 0.01, 0.5, 9.0, 0.05, 0.05, 0.05], [True] * 7),
-        ([0.3, 0.4, 0.1, 0.2, 0.5, 0.5, np.nan], [False] * 7),
+        ([0.01, 0.01, 0.5, 9.0, 0.05, 0.05, 0.05], ["holds"] * 7),
+        ([0.3, 0.4, 0.1, 0.2, 0.5, 0.5, np.nan], ["fails"] * 7),
     ],
 )
 def test_the_verdicts_follow_the_errors(finals, verdicts):
     names = ["LSTD", "RecursiveLSTD", "BRM", "TD", "GTD2", "TDC", "TDRC"]
     runs = dict(zip(names, map(made_up, finals), strict=True))
     claims = [*summary._on_policy(runs, [method.BOYAN]), *summary._off_policy(runs)]
-    assert [holds for _, _, holds in claims] == verdicts
+    assert [verdict for _, _, verdict in claims] == verdicts

@@ -15,11 +15,16 @@ def test_the_quick_study_scores_and_draws_what_it_ran():
     assert all(line.get_ydata()[1:].min() < line.get_ydata()[0] for line in losses.lines)
 
 
-def test_the_verdict_follows_the_medians_and_counts_failures_against_a_method():
-    coords = {"episodes": [24, 64, 99], "seed": [0, 1, 2]}
-    tuned = xr.DataArray([[0.1, 0.1, 0.9], [0.3, 0.3, 0.1], [0.1, np.nan, np.nan]], coords)
+def test_a_verdict_needs_an_interval_clear_of_zero():
+    cases = {
+        "holds | 3 of 3": [0.1, 0.1, 0.15],
+        "fails | 0 of 3": [0.3, 0.3, 0.25],
+        "undecided: within the noise | 2 of 3": [0.1, 0.1, 0.9],
+        "undecided: runs failed | 2 of 3": [0.1, 0.1, np.nan],
+    }
+    tuned = xr.DataArray(list(cases.values()), {"episodes": range(4), "seed": range(3)})
     random = xr.full_like(tuned, 0.2).assign_coords(scale=1.0, ridge=1.0)
     errors = {"tuned": tuned, "many": random, "few": random}
     text = tuning.summarise(errors, pd.DataFrame({"status": ["OK"]}), steps=1)
-    for row in ["| 24 | holds | 2 of 3", "| 64 | fails | 1 of 3", "| 99 | fails | 1 of 3"]:
-        assert row in text
+    for episodes, row in enumerate(cases):
+        assert f"| {episodes} | {row} |" in text

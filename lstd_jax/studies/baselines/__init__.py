@@ -2,11 +2,11 @@
 
 import pandas as pd
 
-import lstd_jax as lj
 from lstd_jax.io.report import Report
 from lstd_jax.studies.baselines.figures import learning_curves, sensitivity
 from lstd_jax.studies.baselines.method import measure
 from lstd_jax.studies.baselines.summary import summarise
+from lstd_jax.studies.reporting import status_names
 
 
 def run(*, quick: bool = False) -> Report:
@@ -16,6 +16,6 @@ def run(*, quick: bool = False) -> Report:
         each[["area", "final", "status"]].to_dataframe().reset_index().assign(learner=name)
         for name, each in runs.items()
     )
-    results["status"] = [lj.Status(code).name for code in results["status"]]
+    results["status"] = status_names(results["status"])
     figures = {"learning_curves": learning_curves(runs), "sensitivity": sensitivity(runs)}
     return Report(results, summarise(runs), figures)

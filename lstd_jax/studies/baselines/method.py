@@ -11,7 +11,7 @@ import xarray as xr
 from jaxtyping import Array, PRNGKeyArray
 
 import lstd_jax as lj
-from lstd_jax.studies.jobs import side_by_side
+from lstd_jax.studies.jobs import in_threads
 
 BOYAN, WALK, BAIRD = "Boyan's chain", "random walk", "Baird's star"
 MEASURES = {BOYAN: "√MSVE", WALK: "√MSVE", BAIRD: "√MSPBE"}
@@ -106,7 +106,7 @@ def measure(quick: bool) -> dict[str, xr.Dataset]:
     with warnings.catch_warnings():
         # The grids reach step sizes that diverge on purpose, and the summary counts those runs.
         warnings.simplefilter("ignore", RuntimeWarning)
-        return side_by_side(sweep, names, "baselines", most=2)
+        return in_threads(sweep, names, "baselines", most=2)
 
 
 def tuned(runs: xr.Dataset, output: str, *, keep: str | None = None) -> xr.DataArray:

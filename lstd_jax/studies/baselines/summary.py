@@ -8,6 +8,7 @@ import xarray as xr
 import lstd_jax as lj
 from lstd_jax.io.report import markdown_table
 from lstd_jax.studies.baselines.method import BAIRD, LEARNERS, MEASURES, tuned
+from lstd_jax.studies.reporting import interval, verdict, verdict_on_gap
 
 _CORRECTED = ["GTD2", "TDC", "TDRC"]
 _SOLVED = 0.1
@@ -18,7 +19,6 @@ def summarise(runs: dict[str, xr.Dataset]) -> str:
     first = next(iter(runs.values()))
     half, tasks = first.sizes["seed"] // 2, first["task"].values.tolist()
     claims = [*_on_policy(runs, [task for task in tasks if task != BAIRD]), *_off_policy(runs)]
-    rows = [[claim, evidence, "holds" if holds else "fails"] for claim, evidence, holds in claims]
     sections = [
         "# Every learner on the classic tasks",
         f"Each run learns from one trajectory of {first['steps'].values[-1]:,} steps. Its area is "
@@ -33,7 +33,7 @@ def summarise(runs: dict[str, xr.Dataset]) -> str:
         "failed runs. Baird's star pays nothing, so learners that solve directly are exact from "
         "the start and are not drawn there. The others start from the book's weights.",
         "## Claims",
-        markdown_table(["claim", "evidence", "verdict"], rows),
+        markdown_table(["claim", "evidence", "verdict"], claims),
     ]
     for task in tasks:
         header = ["learner", "area", "final error", "settings", "failed runs in the grid"]
@@ -56,7 +56,7 @@ def _row(name: str, runs: xr.Dataset) -> list[str]:
     ]
 
 
-def _on_policy(runs: dict[str, xr.Dataset], tasks: list[str]) -> Iterator[tuple[str, str, bool]]:
+def _on_policy(runs: dict[str, xr.Dataset], tasks: list[str]) -> Iterator[tuple[str, str, str]]:
     if "LSTD" not in runs:
         return
     for task in tasks:
@@ -66,35 +66,36 @@ def _on_policy(runs: dict[str, xr.Dataset], tasks: list[str]) -> Iterator[tuple[
         yield (
             f"{task}: LSTD learns faster than every gradient learner",
             f"the area of the best, {rival}, less LSTD's: {_interval(lead)}",
-            bool(lj.stats.mean(lead)["low"] > 0),
+            verdict_on_gap(lj.stats.mean(lead), better="higher"),
         )
         brm, lstd = (tuned(runs[name].sel(task=task), "final") for name in ("BRM", "LSTD"))
         yield (
             f"{task}: the Bellman residual is biased, and ends above LSTD",
             f"BRM's final error less LSTD's: {_interval(brm - lstd)}",
-            bool(lj.stats.mean(brm - lstd)["low"] > 0),
+            verdict_on_gap(lj.stats.mean(brm - lstd), better="higher"),
         )
     gap = abs(runs["RecursiveLSTD"]["error"] - runs["LSTD"]["error"]).sel(task=tasks)
     largest = gap.max(skipna=False).item()
-    yield "RecursiveLSTD is LSTD", f"their errors differ by at most {largest:.1g}", largest < 1e-3
+    evidence = f"their errors differ by at most {largest:.1g}"
+    yield "RecursiveLSTD is LSTD", evidence, verdict(largest < 1e-3)
 
 
-def _off_policy(runs: dict[str, xr.Dataset]) -> Iterator[tuple[str, str, bool]]:
+def _off_policy(runs: dict[str, xr.Dataset]) -> Iterator[tuple[str, str, str]]:
     errors = runs["TD"]["error"].sel(task=BAIRD, trace_decay=0).fillna(np.inf).median("seed")
     grows = (errors.isel(steps=-1) > errors.isel(steps=0)) | np.isinf(errors.isel(steps=-1))
     yield (
         f"{BAIRD}: TD(0) diverges at every step size",
         f"its median error grows at {int(grows.sum())} of {grows.size}",
-        bool(grows.all()),
+        verdict(grows.all()),
     )
     for name in [name for name in _CORRECTED if name in runs]:
         final = tuned(runs[name].sel(task=BAIRD), "final")
         yield (
             f"{BAIRD}: {name} brings √MSPBE under {_SOLVED}",
             f"it ends at {_interval(final)}",
-            bool(lj.stats.mean(final)["high"] < _SOLVED),
+            verdict(lj.stats.mean(final)["high"] < _SOLVED),
         )
 
 
 def _interval(values: xr.DataArray) -> str:
-    return "{estimate:.3g} ({low:.3g} to {high:.3g})".format_map(lj.stats.mean(values))
+    return interval(lj.stats.mean(values), ".3g")

@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-import lstd_jax as lj
 from lstd_jax.io.report import Report
 from lstd_jax.studies.control import figures
 from lstd_jax.studies.control.design import Design
 from lstd_jax.studies.control.method import Results, measure
 from lstd_jax.studies.control.scores import early_return, late_return, late_timeouts
 from lstd_jax.studies.control.summary import summarise
+from lstd_jax.studies.reporting import status_names
 
 
 def run(*, quick: bool = False) -> Report:
@@ -38,7 +38,7 @@ def _table(results: dict[str, Results]) -> pd.DataFrame:
                 "late_timeouts": late_timeouts(runs),
                 "weights": runs["weights"],
                 "largest_value": runs["largest_value"],
-                "status": [lj.Status(code).name for code in runs["status"].values],
+                "status": status_names(runs["status"]),
             }
         )
         for task, each in results.items()

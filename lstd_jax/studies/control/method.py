@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 import lstd_jax as lj
 from lstd_jax.studies.control.design import EARLY, EPSILON, GAMMA, Design, Kernel, Task
-from lstd_jax.studies.jobs import side_by_side
+from lstd_jax.studies.jobs import in_threads
 
 TUNING_SEEDS = 3
 SURFACE_SEEDS = 3
@@ -58,7 +58,7 @@ def measure(design: Design) -> dict[str, Results]:
             return run_lssvm(design, tasks[name], setting)
         return run_sarsa(design, tasks[name], setting)
 
-    done = side_by_side(run, itertools.product(tasks, [*kernels, *design.tiles[::-1]]), "control")
+    done = in_threads(run, itertools.product(tasks, [*kernels, *design.tiles[::-1]]), "control")
     return {
         task.name: Results(
             np.asarray(task.env.optimal_value(task.env.evaluation_states(), GAMMA)),

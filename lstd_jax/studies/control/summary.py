@@ -1,7 +1,6 @@
 """The scores in tables, and a verdict on each claim."""
 
 import math
-from collections.abc import Iterable, Sequence
 
 import numpy as np
 import xarray as xr
@@ -12,6 +11,14 @@ from lstd_jax.studies.control import scores
 from lstd_jax.studies.control.design import EARLY, EPSILON, GAMMA, Design
 from lstd_jax.studies.control.method import SURFACE_SEEDS, TUNING_SEEDS, Results
 from lstd_jax.studies.control.scores import early_return, late_return, late_timeouts
+from lstd_jax.studies.reporting import (
+    interval,
+    section,
+    status_names,
+    tally,
+    verdict,
+    verdict_on_gap,
+)
 
 _FEW_TIMEOUTS = 0.05
 _PUDDLE_GOAL = -17
@@ -33,7 +40,7 @@ def better_start(results: dict[str, Results]) -> str:
         for kernel, runs in each.kernels.items():
             lead = early_return(runs) - early_return(each.sarsas[rival])
             rows.append([task, kernel.name, rival, _interval(lead), _ahead(lead)])
-    return _section(
+    return section(
         "Claim 1: LS-SVM starts better than sarsa",
         f"Its lead in mean return over the first {EARLY} episodes, against whichever sarsa does "
         "best there on these same seeds.",
@@ -51,8 +58,8 @@ def fewer_transitions(results: dict[str, Results]) -> str:
         for kernel, runs in each.kernels.items():
             ours = _transitions_to(goal, runs)
             counts = ["never" if math.isinf(n) else f"{n:,.0f}" for n in (ours, theirs)]
-            rows.append([task, kernel.name, goal, *counts, _holds(ours < theirs)])
-    return _section(
+            rows.append([task, kernel.name, goal, *counts, verdict(ours < theirs)])
+    return section(
         "Claim 2: it needs fewer transitions",
         f"The goal is {_GOOD} times the best sarsa's late return. Each count is the mean number of "
         f"transitions by the end of the first {scores.BIN} episodes whose mean return, over all "
@@ -68,8 +75,8 @@ def same_shape(results: dict[str, Results]) -> str:
         theirs = np.nanmax([_likeness(runs, each.truth) for runs in each.sarsas.values()])
         for kernel, runs in each.kernels.items():
             ours = _likeness(runs, each.truth)
-            rows.append([task, kernel.name, ours, theirs, _holds(ours >= _ALIKE)])
-    return _section(
+            rows.append([task, kernel.name, ours, theirs, verdict(ours >= _ALIKE)])
+    return section(
         f"Claim 3: after {EARLY} episodes its value has the shape of V*",
         f"The correlation with V* over the evaluation states, as a mean over {SURFACE_SEEDS} "
         f"seeds. The claim holds from {_ALIKE}.",
@@ -84,9 +91,9 @@ def stays_good(results: dict[str, Results]) -> str:
         for kernel, runs in each.kernels.items():
             share = _mean(late_timeouts(runs))
             excess = runs["largest_value"].max(skipna=False).item() / np.abs(each.truth).max()
-            verdict = _holds(share < _FEW_TIMEOUTS and np.isfinite(late_return(runs)).all())
-            rows.append([task, kernel.name, _span(runs), f"{share:.1%}", excess, verdict])
-    return _section(
+            outcome = verdict(share < _FEW_TIMEOUTS and np.isfinite(late_return(runs)).all())
+            rows.append([task, kernel.name, _span(runs), f"{share:.1%}", excess, outcome])
+    return section(
         "Claim 4: it goes on reaching the goal",
         f"It holds if under {_FEW_TIMEOUTS:.0%} of the late episodes time out. The paper's "
         "forgetting fades the ridge with the rows, so where the agent has not been for a few "
@@ -110,9 +117,9 @@ def better_end(results: dict[str, Results]) -> str:
             reached = _mean(late_return(runs))
             goal = (
                 f" On the puddle it should also reach {_PUDDLE_GOAL}: it has {reached:.1f}, so "
-                f"that {_holds(reached >= _PUDDLE_GOAL)}."
+                f"that {verdict(reached >= _PUDDLE_GOAL)}."
             )
-    return _section(
+    return section(
         "Claim 5: with the ridge kept, it also ends better than sarsa",
         "Its lead in late return, against whichever sarsa does best there." + goal,
         ["task", "learner", "weights", "sarsa's weights", "lead", "verdict"],
@@ -138,7 +145,7 @@ def _scores(design: Design, task: str, results: Results) -> str:
     for name, runs in results.by_name.items():
         size = runs.attrs.get("step_size")
         edge = size in (design.step_sizes[0], design.step_sizes[-1])
-        faults = [lj.Status(code).name for code in runs["status"].values if code]
+        faults = [fault for fault in status_names(runs["status"]) if fault != "OK"]
         rows.append(
             [
                 name,
@@ -148,8 +155,7 @@ def _scores(design: Design, task: str, results: Results) -> str:
                 _span(runs),
                 _interval(late_return(runs)),
                 f"{_mean(late_timeouts(runs)):.1%}",
-                ", ".join(f"{faults.count(fault)} {fault}" for fault in sorted(set(faults)))
-                or "none",
+                tally(faults) or "none",
             ]
         )
     header = ["learner", "step size", "weights", "early return", "late episodes", "late return"]
@@ -175,24 +181,8 @@ def _mean(values: xr.DataArray) -> float:
 
 
 def _interval(values: xr.DataArray) -> str:
-    found = lj.stats.mean(values)
-    if found["failed"]:
-        return f"{found['failed'].item()} runs failed"
-    return "{:.1f} [{:.1f}, {:.1f}]".format(*(found[x].item() for x in ("estimate", "low", "high")))
+    return interval(lj.stats.mean(values), ".1f")
 
 
 def _ahead(lead: xr.DataArray) -> str:
-    found = lj.stats.mean(lead)
-    if found["failed"]:
-        return "undecided: runs failed"
-    if found["low"] > 0 or found["high"] < 0:
-        return _holds(found["low"] > 0)
-    return f"{_holds(found['estimate'] > 0)} in the mean, within the noise"
-
-
-def _holds(condition: object) -> str:
-    return "holds" if condition else "fails"
-
-
-def _section(title: str, text: str, header: list[str], rows: Iterable[Sequence[object]]) -> str:
-    return f"## {title}\n\n{text}\n\n{markdown_table(header, rows)}"
+    return verdict_on_gap(lj.stats.mean(lead), better="higher")

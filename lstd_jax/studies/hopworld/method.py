@@ -15,7 +15,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 import lstd_jax as lj
 from lstd_jax.arguments import choice, count
-from lstd_jax.studies.jobs import side_by_side
+from lstd_jax.studies.jobs import in_threads
+from lstd_jax.studies.reporting import status_names
 
 GAMMA = 0.85
 MOST_DIMENSIONS = 32
@@ -80,7 +81,7 @@ def measure(design: Design) -> pd.DataFrame:
     coordinates that are always 0, and data sets gain rows of weight 0. Neither changes a fit.
     """
     envs = {dim: lj.envs.HopWorld(dim) for dim in design.dims}
-    truths = side_by_side(lambda dim: _truth(design, envs[dim]), envs, "true values")
+    truths = in_threads(lambda dim: _truth(design, envs[dim]), envs, "true values")
     longest = max(len(values) for _, values in truths.values())
     targets = {dim: _padded(*truth, longest) for dim, truth in truths.items()}
     steps = _steps(design, envs[max(envs)])
@@ -91,7 +92,7 @@ def measure(design: Design) -> pd.DataFrame:
 
     jobs = itertools.product(reversed(envs), range(design.datasets))
     # In many dimensions, a single data set takes much of the memory.
-    tables = [*side_by_side(fit_all, jobs, "hopworld", most=4 if max(envs) <= 8 else 1).values()]
+    tables = [*in_threads(fit_all, jobs, "hopworld", most=4 if max(envs) <= 8 else 1).values()]
     for dim, (_, values) in truths.items():
         # The median is the constant with the least absolute error.
         floor = np.abs(values - np.median(values)).mean()
@@ -210,7 +211,6 @@ def _table(
     dim: int, methods: list[str], sizes: list[int], seed: int, dataset: int, mae: Any, status: Any
 ) -> pd.DataFrame:
     rows = pd.MultiIndex.from_product([[dim], methods, sizes], names=["dim", "method", "size"])
-    names = [lj.Status(code).name for code in np.ravel(status)]
     return rows.to_frame(index=False).assign(
-        seed=seed, dataset=dataset, mae=np.ravel(mae), status=names
+        seed=seed, dataset=dataset, mae=np.ravel(mae), status=status_names(status)
     )

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from lstd_jax.io.report import markdown_table
 from lstd_jax.studies.hopworld.errors import Errors
 from lstd_jax.studies.hopworld.method import GAMMA, Design
+from lstd_jax.studies.reporting import section, tally
 
 _GOOD = 2
 _LEVEL = 2
@@ -38,7 +38,7 @@ def fewer_features(errors: dict[int, Errors]) -> str:
         shown = ["never" if math.isinf(size) else size for size in (worst, median, rbf)]
         ahead = each.elm["size"].values[(each.elm_median < each.rbf_best).values]
         rows.append([dim, goal, *shown, verdict, ", ".join(map(str, ahead)) or "none"])
-    return _section(
+    return section(
         "Claim 1: ELM needs fewer features",
         f"The goal is {_GOOD} times the larger of the two methods' final errors. Each count is the "
         "fewest features from which the error stays at or below it. The paper's claim is about "
@@ -65,7 +65,7 @@ def growth(errors: dict[int, Errors]) -> str:
         }[not elm <= _LEVEL, not rbf <= _LEVEL]
         flattening = first.constant / each.constant
         rows.append([dim, elm, rbf, elm * flattening, rbf * flattening, verdict])
-    return _section(
+    return section(
         "Claim 2: RBF's error grows with d while ELM's stays level",
         f"Each error over that at d = {lowest} with as many features, as a geometric mean over the "
         f"sizes. Up to {_LEVEL} counts as level. The relative columns first divide each error by "
@@ -84,7 +84,7 @@ def same_end(errors: dict[int, Errors]) -> str:
         if math.isinf(min(elm, rbf)):
             verdict = "undecided: the fits failed"
         rows.append([dim, elm, rbf, elm / rbf, verdict])
-    return _section(
+    return section(
         "Claim 3: both end at the same error",
         f"Medians at the most features. Within a factor of {_SAME} counts as the same.",
         ["d", "ELM", "best RBF", "ratio", "verdict"],
@@ -99,8 +99,7 @@ def _setting(design: Design, results: pd.DataFrame) -> str:
         if design.truth == "exact"
         else f"Monte Carlo values from {design.monte_carlo_episodes:,} episodes a state"
     )
-    statuses = results.query("method != 'constant'")["status"].value_counts()
-    outcomes = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+    outcomes = tally(results.query("method != 'constant'")["status"])
     caution = "" if design.share == 1 else " **This is the quick form: its verdicts mean little.**"
     return (
         "# Hop-world: LSTD on ELM features against RBFs\n\n"
@@ -125,7 +124,7 @@ def _errors(errors: dict[int, Errors]) -> str:
             cells = (curve.loc[size].item() for size in sizes)
             shown = [f"{cell:.3f} ({cell / each.constant:.1%})" for cell in cells]
             rows.append([dim, each.constant, name, *shown])
-    return _section(
+    return section(
         "Mean absolute error",
         "By the number of features, and in brackets relative to the best constant, since values "
         "flatten as d grows. The best RBF is, at each size, the width with the lowest median over "
@@ -142,7 +141,3 @@ def _needed(curve: xr.DataArray, goal: float) -> float:
 
 def _mean_ratio(curve: xr.DataArray, baseline: xr.DataArray) -> float:
     return float(np.exp(np.log(curve.values / baseline.values).mean()))
-
-
-def _section(title: str, text: str, header: list[object], rows: list[list[object]]) -> str:
-    return f"## {title}\n\n{text}\n\n{markdown_table(header, rows)}"

@@ -5,11 +5,11 @@ import dataclasses
 import pandas as pd
 import xarray as xr
 
-import lstd_jax as lj
 from lstd_jax.io.report import Report
 from lstd_jax.studies.lspi import figures, tasks
 from lstd_jax.studies.lspi.method import Results, on_chain, on_episodic
 from lstd_jax.studies.lspi.summary import summarise
+from lstd_jax.studies.reporting import status_names
 
 
 def run(*, quick: bool = False) -> Report:
@@ -43,4 +43,4 @@ def _only(task: tasks.AnyTask, kind: str) -> tasks.AnyTask:
 def _rows(name: str, found: xr.Dataset) -> pd.DataFrame:
     rows = found.drop_dims(["state", "action"], errors="ignore").to_dataframe().reset_index()
     rows.insert(0, "task", name)
-    return rows.assign(status=[lj.Status(code).name for code in rows.pop("status")])
+    return rows.assign(status=status_names(rows.pop("status")))

@@ -1,12 +1,12 @@
 """The results in tables, with a verdict on each row."""
 
-import numpy as np
 import xarray as xr
 
 import lstd_jax as lj
 from lstd_jax.io.report import markdown_table
 from lstd_jax.studies.lspi.method import TRIALS, Results
 from lstd_jax.studies.lspi.tasks import Chain, Episodic
+from lstd_jax.studies.reporting import interval, status_names, tally, verdict
 
 _MOST = 0.9
 
@@ -48,21 +48,21 @@ def chain_row(task: Chain, runs: xr.Dataset) -> list[object]:
         ", ".join(map(str, task.near_ties)) or "none",
         *_fit(runs),
         f"{right.sum().item()} of {right.size}",
-        "holds" if right.mean() >= _MOST else "fails",
+        verdict(right.mean() >= _MOST),
     ]
 
 
 def episodic_row(task: Episodic, runs: xr.Dataset) -> list[object]:
     found, steps = lj.stats.mean(runs["steps"]), runs["steps"].values
-    mean, low, high = (found[part].item() for part in ("estimate", "low", "high"))
+    mean = found["estimate"].item()
     return [
         task.name,
         f"{runs['episodes'].item():,}",
         *_fit(runs),
-        f"{mean:,.0f} [{low:,.0f}, {high:,.0f}]",
+        interval(found, ",.0f"),
         f"{steps.max() if task.shorter else steps.min():,.0f}",
         f"{'at most' if task.shorter else 'at least'} {task.goal:,}",
-        "holds" if (mean <= task.goal if task.shorter else mean >= task.goal) else "fails",
+        verdict(mean <= task.goal if task.shorter else mean >= task.goal),
     ]
 
 
@@ -71,7 +71,5 @@ def _kinds(found: xr.Dataset) -> list[xr.Dataset]:
 
 
 def _fit(runs: xr.Dataset) -> list[object]:
-    codes, counts = np.unique(runs["status"], return_counts=True)
-    endings = (f"{n} {lj.Status(code).name}" for code, n in zip(codes, counts, strict=True))
     means = (runs[name].mean().item() for name in ("feature_count", "iterations"))
-    return [runs["features"].item(), *means, ", ".join(endings)]
+    return [runs["features"].item(), *means, tally(status_names(runs["status"]))]

@@ -12,7 +12,7 @@ import xarray as xr
 from jaxtyping import Array
 
 import lstd_jax as lj
-from lstd_jax.studies.jobs import side_by_side
+from lstd_jax.studies.jobs import in_threads
 
 ENV = lj.envs.PuddleGrid()
 GAMMA = 0.99
@@ -130,7 +130,7 @@ def measure(
         return [jax.device_get(curves(data, np.array(method.ridges), method)) for data in datasets]
 
     rows, maps = [], {}
-    for name, fits in side_by_side(fit_all, methods, "puddle", most=2).items():
+    for name, fits in in_threads(fit_all, methods, "puddle", most=2).items():
         for seed, (errors, values) in enumerate(fits):
             sizes = np.broadcast_to(values.features.size, errors.shape)
             for i, j in np.ndindex(errors.shape):

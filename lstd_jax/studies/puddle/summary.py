@@ -5,9 +5,9 @@ import pandas as pd
 import xarray as xr
 
 import lstd_jax as lj
-from lstd_jax.io.report import markdown_table
 from lstd_jax.studies.puddle import method, stability
 from lstd_jax.studies.puddle.method import BASELINES, KERNEL_METHODS, ONLINE, PAPER_SIZES, Design
+from lstd_jax.studies.reporting import section, tally, verdict
 
 _NEAR = 0.1
 _BROKEN = 1.0
@@ -26,14 +26,14 @@ def sizes(best: xr.Dataset) -> str:
         size = best["weights"].sel(learner=name)
         before, final = size.mean("seed").values[-2:].tolist()
         ends = size.isel(transitions=-1).values
-        near = _verdict(abs(final / PAPER_SIZES[novelty] - 1) <= _NEAR)
-        level = _verdict(final / before - 1 <= _NEAR)
+        near = verdict(abs(final / PAPER_SIZES[novelty] - 1) <= _NEAR)
+        level = verdict(final / before - 1 <= _NEAR)
         spread = f"{final:.1f} ({ends.min():.0f} to {ends.max():.0f})"
         rows.append(
             [novelty, PAPER_SIZES[novelty], spread, near, f"{final / before - 1:.1%}", level]
         )
     since = f"growth since {best['transitions'].values[-2]:,}"
-    return _section(
+    return section(
         "Claim 1: the dictionary is small, and stops growing",
         f"The mean size and its range. Within {_NEAR:.0%} counts as the same size.\n\n"
         "![Centres against transitions](dictionary.png)\n\n"
@@ -48,12 +48,12 @@ def generalisation(best: xr.Dataset) -> str:
     for name in ONLINE.values():
         for other in BASELINES:
             ahead, behind = _compare(best["mae"].sel(learner=name), best["mae"].sel(learner=other))
-            verdict = "mixed" if ahead.any() and behind.any() else "undecided"
+            outcome = "mixed" if ahead.any() and behind.any() else "undecided"
             if ahead.any() != behind.any():
-                verdict = _verdict(bool(ahead.any()))
+                outcome = verdict(ahead.any())
             counts = (_listed(best["transitions"].values, each) for each in (ahead, behind))
-            rows.append([name, other, *counts, verdict])
-    return _section(
+            rows.append([name, other, *counts, outcome])
+    return section(
         "Claim 2: LS-SVM generalises better than CMAC and RBFs",
         "The transitions after which the online LS-SVM's error is lower or higher, where the 95% "
         "interval of the difference, seed by seed, excludes 0. The claim holds if it is sometimes "
@@ -72,9 +72,9 @@ def economy(best: xr.Dataset) -> str:
                 (ours[each].mean(skipna=False) / theirs[each].mean(skipna=False)).item()
                 for each in ("weights", "mae")
             )
-            verdict = "undecided" if np.isnan(errors) else _verdict(weights < 1 and errors <= 1)
-            rows.append([name, other, weights, errors, verdict])
-    return _section(
+            outcome = "undecided" if np.isnan(errors) else verdict(weights < 1 and errors <= 1)
+            rows.append([name, other, weights, errors, outcome])
+    return section(
         "Claim 3: LS-SVM is as accurate as CMAC with fewer weights",
         "The online LS-SVM's weights and final error, as multiples of CMAC's.",
         ["method", "against", "weights", "error", "verdict"],
@@ -88,10 +88,10 @@ def steadiness(mae: xr.DataArray) -> str:
         each = mae.sel(ridge=fate)
         broken = (~(each <= _BROKEN)).any("step").sum("seed").values
         final = lj.stats.median(each.isel(step=-1), failed="worst")["estimate"].values
-        verdict = _verdict(broken[0] < broken[1]) if broken.any() else "both survive"
+        outcome = verdict(broken[0] < broken[1]) if broken.any() else "both survive"
         cells = [f"{n} of {mae.sizes['seed']}" for n in broken]
-        rows.append([fate, cells[0], float(final[0]), cells[1], float(final[1]), verdict])
-    return _section(
+        rows.append([fate, cells[0], float(final[0]), cells[1], float(final[1]), outcome])
+    return section(
         "Claim 4: QR is more stable than recursive least squares (RLS)",
         f"The paper does not test this. Here both take the same {mae['step'].values[-1]:,} Bellman "
         f"equations of the 2-D Hop-world in float32, on 6×6 Gaussians of lengthscale 0.5, with "
@@ -105,7 +105,6 @@ def steadiness(mae: xr.DataArray) -> str:
 
 
 def _setting(design: Design, results: pd.DataFrame) -> str:
-    outcomes = ", ".join(f"{n:,} {name}" for name, n in results["status"].value_counts().items())
     ridges = ", ".join(f"{ridge:g}" for ridge in method.RBF_RIDGES)
     caution = "" if design == method.FULL else " **This is the quick form: verdicts mean little.**"
     return (
@@ -115,7 +114,7 @@ def _setting(design: Design, results: pd.DataFrame) -> str:
         f"lengthscale {method.LENGTHSCALE}, and only next states admitted. A dictionary chosen "
         "first has seen all the states in advance. The RBFs get the best of the ridges "
         f"{ridges}, chosen with hindsight, which favours them. CMAC gets {method.CMAC_RIDGE:g}, "
-        f"the best of those in a pilot. Fits: {outcomes}.{caution}\n\n"
+        f"the best of those in a pilot. Fits: {tally(results['status'])}.{caution}\n\n"
         "![Error against transitions, with 95% intervals](errors.png)"
     )
 
@@ -127,7 +126,7 @@ def _errors(best: xr.Dataset) -> str:
         weights = f"{each['weights'].isel(transitions=-1).mean().item():,.0f}"
         errors = each["mae"].mean("seed", skipna=False).values.tolist()
         rows.append([name, weights, each["ridge"].max().item(), *errors])
-    return _section(
+    return section(
         "Mean absolute error",
         "Over all cells, by the number of transitions seen, as a mean over the seeds.",
         ["method", "weights", "ridge", *(f"{n:,}" for n in best["transitions"].values)],
@@ -144,11 +143,3 @@ def _compare(ours: xr.DataArray, theirs: xr.DataArray) -> tuple[np.ndarray, np.n
 
 def _listed(counts: np.ndarray, chosen: np.ndarray) -> str:
     return "all" if chosen.all() else "; ".join(f"{n:,}" for n in counts[chosen]) or "none"
-
-
-def _verdict(holds: bool) -> str:
-    return "holds" if holds else "fails"
-
-
-def _section(title: str, text: str, header: list[str], rows: list) -> str:
-    return f"## {title}\n\n{text}\n\n{markdown_table(header, rows)}"
