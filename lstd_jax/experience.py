@@ -10,7 +10,8 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.arguments import count, is_traced
 from lstd_jax.envs.base import Env
-from lstd_jax.envs.stepping import Place, as_policy, begin, observe, play, seen_by
+from lstd_jax.envs.stepping import Place, act, as_policy, begin, observe, seen_by, take
+from lstd_jax.policies import Uniform, require_log_probs
 from lstd_jax.transitions import Transitions
 
 __all__ = ["rollout"]
@@ -50,9 +51,7 @@ def rollout(
     if episodes is not None and not is_traced(episodes):
         episodes = count("episodes", episodes)
     policy = as_policy(env, policy)
-    for name, given in [("policy", policy), ("target", target)]:
-        if target is not None and not hasattr(given, "log_prob"):
-            raise ValueError(f"{name} needs a log_prob(observation, action) method to give ratios")
+    require_log_probs(policy, target)
 
     wanted = None if episodes is None else jnp.asarray(episodes)
     data = _run_lanes(key, env, policy, target, wanted, steps // lanes, lanes)
@@ -74,8 +73,17 @@ def _run_lanes(
     length: int,
     lanes: int,
 ) -> Transitions:
-    def transition(place: Place, key: PRNGKeyArray) -> tuple[Place, dict[str, Array]]:
-        place, turn = play(key, env, policy, place)
+    # A CPU hashes keys far faster in bulk than step by step, so all that can be is drawn first.
+    blind = type(policy) is Uniform
+
+    def draw(key: PRNGKeyArray) -> tuple[Array, list[PRNGKeyArray]]:
+        # One by one, so that a key which the environment ignores is never made.
+        action_key, *keys = (jax.random.fold_in(key, use) for use in range(3))
+        return policy(action_key, None) if blind else action_key, keys
+
+    def transition(place: Place, draws: tuple[Array, list]) -> tuple[Place, dict[str, Array]]:
+        action = draws[0] if blind else act(draws[0], env, policy, place.state)
+        place, turn = take(draws[1], env, action, place)
         observed = {"state": observe(env, turn.state), "next_state": observe(env, turn.next_state)}
         row = turn._asdict() | observed
         if target is not None:
@@ -88,7 +96,7 @@ def _run_lanes(
 
     def lane(key: PRNGKeyArray) -> dict[str, Array]:
         keys = jax.random.split(key, length + 1)
-        return jax.lax.scan(transition, begin(keys[0], env), keys[1:])[1]
+        return jax.lax.scan(transition, begin(keys[0], env), jax.vmap(draw)(keys[1:]))[1]
 
     rows = jax.vmap(lane)(jax.random.split(key, lanes))
     ends = rows["terminated"] | rows["truncated"]

@@ -119,8 +119,13 @@ def begin(key: PRNGKeyArray, env: Env) -> Place:
 
 def play(key: PRNGKeyArray, env: Env, policy: Any, place: Place) -> tuple[Place, Turn]:
     """Take one step, and begin again if it ends the episode. The turn keeps the final state."""
-    action_key, step_key, reset_key = jax.random.split(key, 3)
-    action = act(action_key, env, policy, place.state)
+    action_key, *keys = jax.random.split(key, 3)
+    return take(keys, env, act(action_key, env, policy, place.state), place)
+
+
+def take(keys: list[PRNGKeyArray], env: Env, action: Any, place: Place) -> tuple[Place, Turn]:
+    """`play` once the action is chosen, with a key for the step and one for a reset."""
+    step_key, reset_key = keys
     next_state, reward, terminated = step(step_key, env, place.state, action)
     onward = Place(next_state, place.age + 1)
     truncated = ~terminated & (env.max_steps is not None and onward.age >= env.max_steps)
