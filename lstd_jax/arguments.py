@@ -76,7 +76,7 @@ class Range:
 
     def holds(self, value: Any) -> Bool[Array, ""]:
         """Whether all of `value` is in range. `None`, an unset option, always is."""
-        return jnp.asarray(value is None or self._contains(value).all())
+        return jnp.asarray(value is None or self.contains(value).all())
 
     def check(self, name: str, value: Any, *, per_dimension: bool = False) -> Any:
         """`value` as a leaf, after refusing a concrete one that is out of range."""
@@ -87,11 +87,11 @@ class Range:
                 f"{name} must be {wanted}, but has shape {array.shape}; "
                 "use lj.sweep or jax.vmap to try several"
             )
-        if not is_traced(array) and not self._contains(array).all():
+        if not is_traced(array) and not self.contains(array).all():
             raise ValueError(f"{name} must lie in {self}, but is {value}")
         return array
 
-    def _contains(self, value: Any) -> Any:
+    def contains(self, value: Any) -> Any:
         above = value > self.low if self.excludes_low else value >= self.low
         return above & (value <= self.high) & (value < math.inf)
 

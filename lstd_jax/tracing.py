@@ -51,6 +51,15 @@ def select(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
     return jax.tree.map(lambda *pair: jnp.where(condition, *pair), if_true, if_false)
 
 
+def when(condition: Bool[Array, ""], change: Callable[[], Any], unchanged: Any) -> Any:
+    """`change()` if the condition holds. Even under `vmap`, it costs nothing if no run needs it."""
+    return jax.lax.cond(
+        in_any_run(condition),
+        lambda: select(_given_any_run(condition), change(), unchanged),
+        lambda: unchanged,
+    )
+
+
 def is_differentiated(value: Float[Array, ""]) -> Bool[Array, ""]:
     """Whether a derivative with respect to `value` is being taken.
 
@@ -80,3 +89,12 @@ def in_any_run(flag: Bool[Array, ""]) -> Bool[Array, ""]:
 @in_any_run.def_vmap
 def _(axis_size: int, in_batched: list[bool], flags: Bool[Array, " runs"]) -> tuple[Array, bool]:
     return in_any_run(flags.any()), False
+
+
+@jax.custom_batching.custom_vmap
+def _given_any_run(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """`flag`, where `in_any_run(flag)` is known. Outside `vmap` that is a constant, and is free."""
+    return jnp.asarray(True)
+
+
+_given_any_run.def_vmap(lambda axis_size, in_batched, flags: (flags, True))

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from lstd_jax.arguments import Numbers, floats, is_traced
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
+from lstd_jax.linalg.reductions import all_of
 from lstd_jax.status import Status, flag, gravest, is_usable
 from lstd_jax.tracing import Jittable
 
@@ -51,7 +52,7 @@ class ValueFunction(Jittable):
         if self.features.capacity is not None:
             weights = jnp.where(self.features.in_use, weights, 0)
             status = gravest(status, self.features.status)
-        overflowed = is_usable(status) & ~jnp.isfinite(weights).all()
+        overflowed = is_usable(status) & ~all_of(jnp.isfinite(weights))
         self.status = gravest(status, flag(Status.NONFINITE, overflowed))
         self.weights = jnp.where(is_usable(self.status), weights, jnp.nan)
         self.ridge = jnp.asarray(ridge, weights.dtype)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.arguments import UNIT, Bounds, Numbers, Range, count, floats, is_traced
 from lstd_jax.envs.base import Env
+from lstd_jax.linalg.products import product
 
 _NOISE = 0.2
 _HOP = Range(1e-3, 1)
@@ -122,8 +123,8 @@ def _exact_values(env: HopWorld, states: Array, gamma: Array) -> Float[Array, " 
         # For each coordinate, the chance that 0, 1, 2, ... hops are too few.
         too_few = jnp.insert((odds_of_long * short).sum(-1), 0, 1, axis=1) * (state < 1)[:, None]
         just_one_more = -jnp.diff(too_few, append=0)
-        arrived = 1 - jnp.dot(too_few, hops_by_time, precision="highest")
-        arriving = jnp.dot(just_one_more, hops_by_time, precision="highest") / env.dim
+        arrived = 1 - product(too_few, hops_by_time)
+        arriving = product(just_one_more, hops_by_time) / env.dim
         finished, finishing = jax.jvp(lambda each: each.prod(0), [arrived], [arriving])
         integral = (jnp.exp((gamma - 1) * u) * (finishing / 3 - (1 - finished)) * du).sum()
         sound = UNIT.holds(gamma) & UNIT.holds(state) & (too_few[:, -1] < 1e-9).all()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.arguments import Bounds, Numbers, floats
+from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag
 from lstd_jax.tracing import Jittable
 
@@ -52,7 +53,7 @@ class FeatureMap(Jittable):
         self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
     ) -> Float[Array, ""]:
         """`encode(observation) @ weights`."""
-        return jnp.dot(self.encode(observation), weights, precision="highest")
+        return product(self.encode(observation), weights)
 
     def points(self, observations: Numbers) -> Float[Array, "... dim"]:
         """`observations` as floats with a last axis, which one-dimensional ones may leave out."""

@@ -1,6 +1,6 @@
 """A kernel dictionary: the states that were novel when they came."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.arguments import NON_NEGATIVE, count
 from lstd_jax.kernels import Kernel
 from lstd_jax.linalg.products import product
+from lstd_jax.linalg.reductions import any_of, largest
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run
 from lstd_jax.transitions import Transitions
@@ -66,7 +67,7 @@ class Dictionary(eqx.Module):
         """
         recorded = jnp.where(self.in_use, self.lower[:, 0] * self.lower[0, 0], 0)
         gap = jnp.where(self.in_use, kernel(self.centers, self.centers[0]) - recorded, 0)
-        return jnp.abs(gap).max() > 0.01 * jnp.abs(recorded).max()
+        return largest(jnp.abs(gap)) > 0.01 * largest(jnp.abs(recorded))
 
     def extended(
         self,
@@ -137,8 +138,8 @@ def _offer(
     upper = dictionary.lower.T  # LAPACK reads by columns, so this spares a transposition.
     # Solved for, since errors in L⁻ᵀ would feed on themselves if L⁻ᵀ were built from L⁻ᵀ.
     coordinates = solve_triangular(upper, dictionary.similarities(kernel, x), trans="T")
-    residual = own - (coordinates**2).sum()
-    repeated = (dictionary.in_use & (dictionary.centers == x).all(-1)).any()
+    residual = own - product(coordinates, coordinates)
+    repeated = any_of(dictionary.in_use & (dictionary.centers == x).all(-1))
     novel = offered & ~repeated & (residual > _threshold(novelty, own))
     place = jnp.where(novel, dictionary.size, capacity)
 
@@ -157,6 +158,16 @@ def _offer(
     return Dictionary(centers, lower, inverse, dictionary.size + (place < capacity), fault), place
 
 
+class _Screening(NamedTuple):
+    """A block of points part of the way through, with k(x) and |ψ(x)|² for each."""
+
+    dictionary: Dictionary
+    origin: Int[Array, " capacity"]
+    similar: Float[Array, "points capacity"]
+    explained: Float[Array, " points"]
+    pending: Bool[Array, " points"]
+
+
 def _choose(
     dictionary: Dictionary, kernel: Kernel, points: Array, offered: Array, novelty: Array
 ) -> tuple[Dictionary, Int[Array, " capacity"]]:
@@ -165,31 +176,45 @@ def _choose(
     def screen(dictionary: Dictionary, origin: Array, index: Array, pending: Array) -> tuple:
         x = points[index]
         own = kernel(x, x)
-        familiar = own - (dictionary.coordinates(kernel, x) ** 2).sum(-1) <= _threshold(
-            novelty, own
+        margin = own - _threshold(novelty, own)
+        similar = dictionary.similarities(kernel, x)
+
+        def offer_first(now: _Screening) -> _Screening:
+            first = now.pending.argmax()
+            grown, place = _offer(now.dictionary, kernel, x[first], now.pending[first], novelty)
+            # A new centre adds a coordinate to the points behind it, and may explain them too.
+            similar = now.similar.at[:, place].set(kernel(x, x[first]), mode="drop")
+            column = grown.inverse.at[:, place].get(mode="fill", fill_value=0)
+            explained = now.explained + product(similar, column) ** 2
+            pending = now.pending & (jnp.arange(len(x)) > first)
+            origin = now.origin.at[place].set(index[first], mode="drop")
+            return _Screening(
+                grown, origin, similar, explained, doubtful(grown, explained, pending)
+            )
+
+        def doubtful(dictionary: Dictionary, explained: Array, pending: Array) -> Array:
+            return pending & ~(explained >= margin) & (dictionary.fault == Status.OK)
+
+        explained = (product(similar, dictionary.inverse) ** 2).sum(-1)
+        start = _Screening(
+            dictionary, origin, similar, explained, doubtful(dictionary, explained, pending)
         )
-
-        def offer_first(progress: tuple) -> tuple:
-            dictionary, origin, pending = progress
-            first = pending.argmax()
-            dictionary, place = _offer(dictionary, kernel, x[first], pending[first], novelty)
-            pending &= (jnp.arange(len(x)) > first) & (dictionary.fault == Status.OK)
-            return dictionary, origin.at[place].set(index[first], mode="drop"), pending
-
-        start = (dictionary, origin, pending & ~familiar & (dictionary.fault == Status.OK))
-        return jax.lax.while_loop(lambda now: in_any_run(now[-1].any()), offer_first, start)[:2]
+        return jax.lax.while_loop(lambda now: in_any_run(any_of(now.pending)), offer_first, start)[
+            :2
+        ]
 
     origin = jnp.full(len(dictionary.centers), -1, jnp.int32)
     if len(points) <= _BLOCK:
         return screen(dictionary, origin, jnp.arange(len(points), dtype=jnp.int32), offered)
 
     seen = jnp.cumsum(offered, dtype=jnp.int32)
+    places, everyone = jnp.where(offered, seen - 1, len(points)), jnp.arange(len(points))
+    queue = jnp.zeros_like(seen).at[places].set(everyone.astype(jnp.int32), mode="drop")
 
     def screen_block(progress: tuple) -> tuple:
         dictionary, origin, done = progress
-        rank = done + 1 + jnp.arange(_BLOCK, dtype=jnp.int32)
-        index = jnp.searchsorted(seen, rank).astype(jnp.int32)
-        return *screen(dictionary, origin, index, rank <= seen[-1]), done + _BLOCK
+        rank = done + jnp.arange(_BLOCK, dtype=jnp.int32)
+        return *screen(dictionary, origin, queue[rank], rank < seen[-1]), done + _BLOCK
 
     def unfinished(progress: tuple) -> Bool[Array, ""]:
         dictionary, _, done = progress

@@ -11,6 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax import arguments
 from lstd_jax.arguments import POSITIVE, Bounds, Numbers
 from lstd_jax.features.base import FeatureMap, to_unit_box
+from lstd_jax.linalg.products import product
+from lstd_jax.linalg.reductions import all_of
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": jax.nn.sigmoid,
@@ -97,10 +99,10 @@ class ELM(FeatureMap):
     def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
         u = to_unit_box(observation, self.bounds)
         w, b = jnp.asarray(self.weights, u.dtype), jnp.asarray(self.biases, u.dtype)
-        return _ACTIVATIONS[self.activation](jnp.dot(u, w.T, precision="highest") + b)
+        return _ACTIVATIONS[self.activation](product(u, w.T) + b)
 
     def valid(self) -> Bool[Array, ""]:
-        return arguments.box_holds(self.bounds) & jnp.isfinite(self.weights).all()
+        return arguments.box_holds(self.bounds) & all_of(jnp.isfinite(self.weights))
 
 
 @eqx.filter_jit

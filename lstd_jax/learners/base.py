@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.arguments import NON_NEGATIVE, Numbers, as_rows
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.linalg.reductions import largest
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import Jittable
 from lstd_jax.transitions import Transitions
@@ -142,7 +143,8 @@ class Stream(eqx.Module):
         """
         live = data.weight != 0
         bootstraps = live & ~data.terminated
-        stand_in = jnp.where(live.any(), data.state[live.argmax()], self.position)
+        first = live.argmax()
+        stand_in = jnp.where(live[first], data.state[first], self.position)
         state = jnp.where(live[:, None], data.state, stand_in)
         next_state = jnp.where(bootstraps[:, None], data.next_state, state)
         reward, ratio = jnp.where(live, data.reward, 0), jnp.where(live, data.ratio, 1)
@@ -155,15 +157,13 @@ class Stream(eqx.Module):
         # Entry 0 is the stream as it stands, and entry i + 1 is row i.
         positions = jnp.concatenate([self.position[None], next_state])
         unbroken = jnp.append(self.unbroken, bootstraps & ~data.truncated)
-        latest = jax.lax.cummax(jnp.where(jnp.append(True, live), jnp.arange(len(data) + 1), 0))
-        previous, last = latest[:-1], latest[-1]
+        latest = jax.lax.cummax(jnp.where(live, jnp.arange(1, len(data) + 1, dtype=jnp.int32), 0))
+        previous, last = jnp.pad(latest[:-1], (1, 0)), latest[-1]
         continues = live & unbroken[previous] & (positions[previous] == state).all(-1)
 
-        finite = jnp.isfinite(state).all() & jnp.isfinite(next_state).all()
-        fault = gravest(
-            self.fault,
-            flag(Status.NONFINITE, ~(finite & jnp.isfinite(reward).all())),
-            flag(Status.INVALID, ~(NON_NEGATIVE.holds(data.weight) & NON_NEGATIVE.holds(ratio))),
-        )
-        stream = type(self)(positions[last], unbroken[last], self.started | live.any(), fault)
+        finite = (jnp.isfinite(state) & jnp.isfinite(next_state)).all(-1) & jnp.isfinite(reward)
+        valid = NON_NEGATIVE.contains(data.weight) & NON_NEGATIVE.contains(ratio)
+        faults = gravest(flag(Status.NONFINITE, ~finite), flag(Status.INVALID, ~valid))
+        fault = gravest(self.fault, largest(faults))
+        stream = type(self)(positions[last], unbroken[last], self.started | live[first], fault)
         return stream, clean, continues

@@ -13,10 +13,18 @@ from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
 from lstd_jax.learners.residual import bellman_rows, root
-from lstd_jax.learners.system import Solution, System, sparse_differences, square_capacity
+from lstd_jax.learners.system import (
+    Solution,
+    System,
+    reference_energy,
+    sparse_differences,
+    square_capacity,
+)
 from lstd_jax.learners.walk import Path, walk
 from lstd_jax.linalg.least_squares import add_equations, ridge_solve
 from lstd_jax.linalg.products import summed_squares
+from lstd_jax.linalg.reductions import all_of, largest
+from lstd_jax.linalg.solve import least_ridge
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.transitions import Transitions
 from lstd_jax.value import ValueFunction
@@ -37,11 +45,14 @@ class Factored(eqx.Module):
 
     def solve(self, features: FeatureMap, ridge: Float[Array, ""] | None) -> Solution:
         """Solve for the features in use. A ridge of `None` is the least that the dtype can bear."""
+        used = features.in_use
         if ridge is None:
-            ridge = jax.lax.stop_gradient(self)._least_ridge(features.in_use, features.same_units)
-        ridge = jnp.asarray(ridge, self.energy.dtype)
-        weights, doubt = self._attempt(features.in_use, ridge)
-        finite = jnp.isfinite(self.factor).all() & jnp.isfinite(self.energy).all()
+            limits = jax.lax.stop_gradient(self)._ridge_limits(used, features.same_units)
+            weights, doubt, ridge = least_ridge(Factored._attempt, self, used, *limits)
+        else:
+            ridge = jnp.asarray(ridge, self.energy.dtype)
+            weights, doubt = self._attempt(used, ridge)
+        finite = all_of(jnp.isfinite(self.factor)) & all_of(jnp.isfinite(self.energy))
         status = gravest(flag(Status.SINGULAR, doubt >= 1), flag(Status.NONFINITE, ~finite))
         return Solution(weights, ridge, status)
 
@@ -49,18 +60,11 @@ class Factored(eqx.Module):
         noise = 4 * jnp.finfo(ridge.dtype).eps * jnp.sqrt(self.energy)
         return ridge_solve(self.factor, used, ridge, noise)
 
-    def _least_ridge(self, used: Bool[Array, " m"], same_units: bool) -> Float[Array, ""]:
+    def _ridge_limits(self, used: Bool[Array, " m"], same_units: bool) -> tuple[Array, Array]:
         limits = jnp.finfo(self.energy.dtype)
         bearable = max(16 * limits.eps, 1e-9) ** 2 * jnp.where(used, self.energy, 0)
-        enough = jnp.maximum(bearable.max(), limits.tiny**0.5)
-        if same_units:
-            return enough
-        # That would flatten a feature in smaller units, so climb from the ridge that suits it.
-        return jax.lax.while_loop(
-            lambda ridge: (self._attempt(used, ridge)[1] > 0.25) & (ridge < enough),
-            lambda ridge: 8 * ridge,
-            bearable.min(where=bearable > 0, initial=enough),
-        )
+        lowest = jnp.maximum(reference_energy(bearable, same_units), limits.tiny**0.5)
+        return lowest, largest(bearable)
 
 
 class BRMState(eqx.Module):

@@ -15,6 +15,7 @@ from lstd_jax.learners.base import Learner, Stream, observed
 from lstd_jax.learners.online_ridge import OnlineRidge
 from lstd_jax.learners.residual import bellman_rows
 from lstd_jax.learners.walk import Path, walk
+from lstd_jax.linalg.reductions import all_of
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.transitions import Transitions
 from lstd_jax.value import ValueFunction
@@ -134,7 +135,7 @@ class LSSVM(Learner[LSSVMState]):
         status = gravest(
             state.stream.status,
             flag(Status.SINGULAR, regression.singular),
-            flag(Status.NONFINITE, ~jnp.isfinite(regression.energy).all()),
+            flag(Status.NONFINITE, ~all_of(jnp.isfinite(regression.energy))),
             flag(Status.INVALID, misset | dictionary.contradicts(self.kernel)),
         )
         features = Nystrom(self.kernel, dictionary)
@@ -156,7 +157,7 @@ class LSSVM(Learner[LSSVMState]):
     ) -> tuple[OnlineRidge, Int[Array, " capacity"]]:
         """Learn a block. `waiting` is how many weighted rows go by before each centre joins."""
         regression, waiting = progress
-        steps = jnp.cumsum(path.weight != 0, dtype=jnp.int32)
+        steps = path.so_far
         mass = path.fading(self.forgetting)[1] * path.weight * path.ratio
         rows = bellman_rows(
             path, dictionary.coordinates(self.kernel, path.points), self.gamma, mass

@@ -14,7 +14,7 @@ from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
 from lstd_jax.learners.system import System, sparse_differences
 from lstd_jax.learners.walk import Path, walk
-from lstd_jax.linalg.products import summed_outer
+from lstd_jax.linalg.products import product, summed_outer
 from lstd_jax.linalg.recurrence import linear_recurrence
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run, is_differentiated
@@ -118,7 +118,7 @@ class LSTD(Learner[LSTDState]):
 
         weighted, trace = jax.lax.cond(self._needs_traces(), with_traces, without_traces)
         outer = summed_outer(weighted, here - discount[:, None] * there)
-        rewarded = jnp.dot(path.reward, weighted, precision="highest")
+        rewarded = product(path.reward, weighted)
         return system.adding(lambda matrix, vector: (matrix + outer, vector + rewarded)), trace
 
     def _absorb_sparse(
@@ -143,7 +143,7 @@ class LSTD(Learner[LSTDState]):
                 transposed, _ = jax.lax.scan(
                     lambda sums, index: (sums.at[index].add(columns), None), matrix.T, active.T
                 )
-                return transposed.T, vector + jnp.dot(path.reward, weighted, precision="highest")
+                return transposed.T, vector + product(path.reward, weighted)
 
             return system.adding(add), traces[-1]
 

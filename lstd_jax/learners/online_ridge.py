@@ -17,6 +17,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.learners.residual import root
 from lstd_jax.linalg.block import block_update
+from lstd_jax.linalg.products import summed_squares
+from lstd_jax.linalg.reductions import any_of
 from lstd_jax.linalg.rotations import row_update
 from lstd_jax.tracing import in_any_run
 
@@ -75,7 +77,7 @@ class OnlineRidge(eqx.Module):
         pivots = jnp.where(untouched & (steps > 0), jnp.sqrt(level), 0)
         add = _add_row if len(rows) == 1 else _add_block
         factor = add(self.factor, faded, pivots, rows, root(owed))
-        energy = faded**2 * self.energy + (rows[:, :-1] ** 2).sum(0)
+        energy = faded**2 * self.energy + summed_squares(jnp.ones_like(rows[:, 0]), rows)[:-1]
         return type(self)(factor, jax.lax.stop_gradient(energy), clock)
 
     @property
@@ -93,7 +95,7 @@ class OnlineRidge(eqx.Module):
     def singular(self) -> Bool[Array, ""]:
         """Whether some pivot is lost in the rounding of its column."""
         rounding = 16 * jnp.finfo(self.energy.dtype).eps * jnp.sqrt(self.energy)
-        return (jnp.diag(self.factor)[:-1] <= rounding).any()
+        return any_of(jnp.diag(self.factor)[:-1] <= rounding)
 
 
 def _add_block(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: Array) -> Array:
@@ -112,7 +114,7 @@ def _add_row(factor: Array, faded: Array, pivots: Array, rows: Array, top_ups: A
         return row_update(factor, jnp.append(due * top_ups, 0)), jnp.where(due, 0, top_ups)
 
     start = (row_update(_set(factor, pivots / faded), rows[0], faded), top_ups)
-    return jax.lax.while_loop(lambda now: in_any_run((now[1] > 0).any()), top_up, start)[0]
+    return jax.lax.while_loop(lambda now: in_any_run(any_of(now[1] > 0)), top_up, start)[0]
 
 
 def _set(factor: Array, pivots: Float[Array, " m"]) -> Array:

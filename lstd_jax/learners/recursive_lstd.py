@@ -3,7 +3,6 @@
 from typing import Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -14,7 +13,7 @@ from lstd_jax.learners.recursive import Matrix, RecursiveLearner, Terms
 from lstd_jax.learners.rowwise import Vector
 from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag, gravest
-from lstd_jax.tracing import in_any_run, is_differentiated, select
+from lstd_jax.tracing import is_differentiated, when
 
 __all__ = ["RecursiveLSTD"]
 
@@ -137,6 +136,4 @@ class RecursiveLSTD(RecursiveLearner):
 
 
 def _restored_if(wanted: Bool[Array, ""], inverse: Inverse, ridge: Float[Array, ""]) -> Inverse:
-    return jax.lax.cond(
-        in_any_run(wanted), lambda: select(wanted, inverse.under(ridge), inverse), lambda: inverse
-    )
+    return when(wanted, lambda: inverse.under(ridge), inverse)

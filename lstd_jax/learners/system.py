@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
-from lstd_jax.linalg.products import summed_squares
-from lstd_jax.linalg.solve import guarded_solve
+from lstd_jax.linalg.products import product, summed_squares
+from lstd_jax.linalg.reductions import all_of, largest
+from lstd_jax.linalg.solve import guarded_solve, least_ridge
 from lstd_jax.linalg.whitening import Whitening
 from lstd_jax.status import Status, flag
-from lstd_jax.tracing import in_any_run, select
+from lstd_jax.tracing import when
 
 MAX_CAPACITY = 16_384
 _SAMPLE_ROWS = 1024
@@ -102,24 +103,18 @@ class System(eqx.Module):
         """
         assert self.whitening is not None
         whitened = self.whitening(rows)
-        energy = summed_squares(weight, whitened)
         # The sample itself has squares that sum to at most 1.
-        largest = summed_squares(jnp.ones_like(weight), whitened).max()
-        strange = largest > jnp.finfo(rows.dtype).eps ** -0.4
-        unchanged = (self, whitened, energy, carried)
+        longest = largest(summed_squares(jnp.ones_like(weight), whitened))
 
-        def cover() -> tuple[System, Array, Array, Array]:
+        def cover() -> tuple[System, Array, Array]:
             system, change = self._widened(rows)
             assert system.whitening is not None
-            whitened = system.whitening(rows)
-            moved = jnp.dot(carried, change, precision="highest")
-            covered = (system, whitened, summed_squares(weight, whitened), moved)
-            return select(strange, covered, unchanged)
+            return system, system.whitening(rows), product(carried, change)
 
-        system, whitened, energy, carried = jax.lax.cond(
-            in_any_run(strange), cover, lambda: unchanged
-        )
-        return system.weighing(energy, summed_squares(weight, rows)), whitened, carried
+        strange = longest > jnp.finfo(rows.dtype).eps ** -0.4
+        system, whitened, carried = when(strange, cover, (self, whitened, carried))
+        energies = summed_squares(weight, whitened), summed_squares(weight, rows)
+        return system.weighing(*energies), whitened, carried
 
     def weighing(self, energy: Float[Array, " m"], raw_energy: Float[Array, " m"]) -> Self:
         """With more added to the two energies."""
@@ -130,17 +125,17 @@ class System(eqx.Module):
     def solve(self, features: FeatureMap, ridge: Float[Array, ""] | None) -> Solution:
         """Solve for the features in use. A ridge of `None` is the least that the dtype can bear."""
         used = features.in_use
-        automatic = ridge is None
         if ridge is None:
-            ridge = jax.lax.stop_gradient(self)._least_ridge(used, features.same_units)
-        ridge = jnp.asarray(ridge, self.vector.dtype)
-        weights, doubt = self._attempt(used, ridge)
-        singular = doubt >= 1
-        if automatic:
+            limits = jax.lax.stop_gradient(self)._ridge_limits(used, features.same_units)
+            weights, doubt, ridge = least_ridge(System._attempt, self, used, *limits)
             # Such a ridge may steady a solution, but must not be what balances the equations.
-            singular |= ridge * jnp.abs(weights).max() > 0.1 * self._largest_target(used)
-        finite = jnp.isfinite(self.matrix).all() & jnp.isfinite(self.vector).all()
-        finite &= jnp.isfinite(self.raw_energy).all()
+            singular = ridge * largest(jnp.abs(weights)) > 0.1 * self._largest_target(used)
+            singular |= doubt >= 1
+        else:
+            ridge = jnp.asarray(ridge, self.vector.dtype)
+            weights, doubt = self._attempt(used, ridge)
+            singular = doubt >= 1
+        finite = all_of(jnp.isfinite(jnp.vstack([self.matrix, self.vector, self.raw_energy])))
         status = jnp.where(finite, flag(Status.SINGULAR, singular), jnp.int32(Status.NONFINITE))
         return Solution(weights, ridge, status)
 
@@ -148,7 +143,7 @@ class System(eqx.Module):
         assert self.whitening is not None
         whitening, change = self.whitening.widened(rows)
         matrix = jnp.linalg.multi_dot([change.T, self.matrix, change], precision="highest")
-        vector = jnp.dot(self.vector, change, precision="highest")
+        vector = product(self.vector, change)
         energy = summed_squares(self.energy, change)
         lost = jax.tree.map(jnp.zeros_like, self.lost)
         return type(self)(whitening, matrix, vector, energy, self.raw_energy, lost), change
@@ -161,14 +156,14 @@ class System(eqx.Module):
             system, penalty, feature_noise = self, identity, 0 * identity
         else:
             # Whitening stretches the ridge out of all proportion, so it is whitened as rows too.
-            total = self.energy.max()
+            total = largest(self.energy)
             share = jax.lax.stop_gradient(ridge / jnp.where(total > 0, total, 1))
             system, _ = self._widened(jnp.sqrt(share) * identity)
             assert system.whitening is not None
             inverse = system.whitening.inverse
-            penalty = jnp.dot(inverse.T, inverse, precision="highest")
+            penalty = product(inverse.T, inverse)
             blur = 4 * eps * jnp.sqrt(self.raw_energy)[:, None] * inverse
-            feature_noise = jnp.dot(blur.T, blur, precision="highest")
+            feature_noise = product(blur.T, blur)
 
         magnitude = jax.lax.stop_gradient(system.energy + ridge * jnp.diag(penalty))
         scale = jnp.where(magnitude > 0, jax.lax.rsqrt(magnitude), 1)
@@ -182,32 +177,30 @@ class System(eqx.Module):
         )
         weights = scale * solution
         if system.whitening is not None:
-            weights = jnp.dot(system.whitening.inverse, weights, precision="highest")
+            weights = product(system.whitening.inverse, weights)
         return weights, doubt
 
-    def _least_ridge(self, used: Bool[Array, " m"], same_units: bool) -> Float[Array, ""]:
-        """Start just above the features' own rounding, and climb until the solve is sound."""
+    def _ridge_limits(self, used: Bool[Array, " m"], same_units: bool) -> tuple[Array, Array]:
+        """A ridge just above the features' own rounding, and one beyond which it is no help."""
         limits = jnp.finfo(self.vector.dtype)
         energy = jnp.where(used, self.raw_energy, 0)
-        # A ridge that suits the largest feature would flatten one that is in smaller units.
-        reference = (
-            energy.max() if same_units else energy.min(where=energy > 0, initial=energy.max())
-        )
         resolution = max(16 * limits.eps, _FINEST_RESOLUTION)
-        lowest = jnp.maximum(resolution**2 * reference, limits.tiny**0.5)
-        highest = 64 * limits.eps * energy.sum()
-
-        def too_small(ridge: Array) -> Bool[Array, ""]:
-            return (self._attempt(used, ridge)[1] > 0.25) & (ridge < highest)
-
-        return jax.lax.while_loop(too_small, lambda ridge: 8 * ridge, lowest)
+        lowest = jnp.maximum(resolution**2 * reference_energy(energy, same_units), limits.tiny**0.5)
+        return lowest, 64 * limits.eps * energy.sum()
 
     def _largest_target(self, used: Bool[Array, " m"]) -> Float[Array, ""]:
         """The largest entry of b in the user's coordinates."""
         vector = self.vector
         if self.whitening is not None:
-            vector = jnp.dot(vector, self.whitening.factor, precision="highest")
-        return jnp.abs(jnp.where(used, vector, 0)).max()
+            vector = product(vector, self.whitening.factor)
+        return largest(jnp.abs(jnp.where(used, vector, 0)))
+
+
+def reference_energy(energy: Float[Array, " m"], same_units: bool) -> Float[Array, ""]:
+    """The Σ w·φ² to which a default ridge is scaled, given that of each feature in use."""
+    most = largest(energy)
+    # A ridge that suits the largest feature would flatten one that is in smaller units.
+    return most if same_units else energy.min(where=energy > 0, initial=most)
 
 
 def sparse_differences(

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.learners.base import Stream
-from lstd_jax.tracing import in_any_run, select
+from lstd_jax.linalg.reductions import any_of
+from lstd_jax.tracing import when
 from lstd_jax.transitions import Transitions
 
 Carry = TypeVar("Carry")
@@ -43,10 +44,14 @@ class Path(eqx.Module):
     bootstraps: Bool[Array, " steps"]
     continues: Bool[Array, " steps"]
 
+    @property
+    def so_far(self) -> Int[Array, " steps"]:
+        """How many steps that are not idle there have been, up to and including each."""
+        return jnp.cumsum(self.weight != 0, dtype=jnp.int32)
+
     def fading(self, forgetting: Array) -> tuple[Float[Array, ""], Float[Array, " steps"]]:
         """What is left at the end of the block of all before it, and of each of its steps."""
-        live = self.weight != 0
-        so_far = jnp.cumsum(live, dtype=self.weight.dtype)
+        so_far = self.so_far.astype(self.weight.dtype)
         # The logarithm is taken before the cast, which would round a factor near 1.
         rate = jnp.log(forgetting).astype(so_far.dtype)
         return jnp.exp(rate * so_far[-1]), jnp.exp(rate * (so_far[-1] - so_far))
@@ -70,20 +75,23 @@ def walk(
     block = min(block, 2 * len(data) - 1)
     window = min(block, len(data))
 
+    @jax.jit  # `vmap` traces the loops around this many times over, and then finds it cached.
+    def absorb_rows(carry: Carry, stream: Stream, rows: Transitions) -> tuple[Carry, Stream, Array]:
+        stream, path, taken = _lay_out(stream, rows, block)
+        return absorb(carry, path), stream, taken
+
     def take_block(progress: tuple[Carry, Stream, Array]) -> tuple[Carry, Stream, Array]:
         carry, stream, cursor = progress
         start = jnp.minimum(cursor, len(data) - window)
         rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, window), data)
         rows = _keep(rows, start + jnp.arange(window) >= cursor)
-        busy = (rows.weight != 0).any()
 
-        def absorb_if_busy() -> tuple[Carry, Stream, Array]:
-            moved, path, taken = _lay_out(stream, rows, block)
-            return select(busy, absorb(carry, path), carry), moved, start + taken
-
-        return jax.lax.cond(
-            in_any_run(busy), absorb_if_busy, lambda: (carry, stream, start + window)
+        carry, stream, taken = when(
+            any_of(rows.weight != 0),
+            lambda: absorb_rows(carry, stream, rows),
+            (carry, stream, jnp.int32(window)),
         )
+        return carry, stream, start + taken
 
     def repeat(step: Callable[..., tuple], times: int) -> Callable[..., tuple]:
         body = jax.checkpoint(lambda progress, _: (step(progress), None), prevent_cse=False)
@@ -107,7 +115,7 @@ def _lay_out(stream: Stream, rows: Transitions, steps: int) -> tuple[Stream, Pat
     bootstraps = live & ~rows.terminated
     joined = jnp.append(live[1:] & (rows.next_state[:-1] == rows.state[1:]).all(-1), False)
     width = live.astype(jnp.int32) + (bootstraps & ~joined)
-    slot = jnp.cumsum(width) - width
+    slot = jnp.cumsum(width, dtype=jnp.int32) - width
     fits = slot < steps
     stream, rows, continues = stream.advance(_keep(rows, fits))
 
@@ -133,4 +141,4 @@ def _lay_out(stream: Stream, rows: Transitions, steps: int) -> tuple[Stream, Pat
         bootstraps=per_step(bootstraps, False),
         continues=per_step(continues, False),
     )
-    return stream, path, fits.sum(dtype=jnp.int32)
+    return stream, path, jnp.append(fits, False).argmin().astype(jnp.int32)

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 from lstd_jax.arguments import Numbers
 from lstd_jax.linalg.givens import operands
 from lstd_jax.linalg.products import product, summed_outer
+from lstd_jax.linalg.reductions import largest
 from lstd_jax.linalg.rotations import combinations, row_update, upright, with_pivots
 from lstd_jax.tracing import in_any_run
 
@@ -58,13 +59,14 @@ def _add_block(factor: Array, rows: Array) -> Array:
     if len(rows) <= _FEW_ROWS:
         return jax.lax.scan(lambda factor, row: (row_update(factor, row), None), factor, rows)[0]
     p = combinations(factor, rows)
-    gram = jnp.eye(len(factor), dtype=p.dtype) + summed_outer(p, p)
+    sums = summed_outer(p, jnp.column_stack([p, rows[:, -1]]))
+    gram = jnp.eye(len(factor), dtype=p.dtype) + sums[:, :-1]
     # No eigenvalue is below 1, nor above the largest absolute row sum.
-    mild = (jnp.abs(gram).sum(1) <= _WORST_CONDITION).all()
+    mild = largest(product(jnp.abs(gram), jnp.ones_like(gram[0]))) <= _WORST_CONDITION
 
     def by_products() -> Array:
         lower = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
-        target = solve_triangular(lower, factor[:, -1] + product(rows[:, -1], p), lower=True)
+        target = solve_triangular(lower, factor[:, -1] + sums[:, -1], lower=True)
         return jnp.column_stack([product(lower.T, factor[:, :-1]), target])
 
     def by_reflections() -> Array:

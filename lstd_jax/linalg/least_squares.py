@@ -7,14 +7,12 @@ the ridge is added. So F's tangent is left full, and only the functions here may
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.linalg.block import block_update
 from lstd_jax.linalg.products import product
-
-_POWER_STEPS = 3
+from lstd_jax.linalg.solve import power_iteration
 
 
 @jax.custom_jvp
@@ -74,13 +72,9 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tupl
 def _amplification(triangle: Array, noise: Array) -> Float[Array, ""]:
     """The norm of diag(noise)·R⁻¹, by power iteration."""
 
-    def amplify(vector: Array, _: None) -> tuple[Array, Array]:
+    def amplify(vector: Array) -> tuple[Array, Array]:
         vector = solve_triangular(triangle, noise * vector, trans="T")
         vector = noise * solve_triangular(triangle, vector)
-        length = jnp.linalg.norm(vector)
-        return vector / jnp.where(length == 0, 1, length), length
+        return vector, jnp.sqrt(product(vector, vector))
 
-    # Any start will do that follows no pattern which dependent columns might share.
-    probe = jnp.asarray(np.sin(np.arange(1, len(noise) + 1) ** 2), noise.dtype)
-    square = jax.lax.scan(amplify, probe, length=_POWER_STEPS)[1][-1]
-    return jnp.where(jnp.isnan(square), jnp.inf, jnp.sqrt(square))
+    return jnp.sqrt(power_iteration(amplify, like=noise))

@@ -15,7 +15,7 @@ def summed_outer(
 ) -> Float[Array, "m n"]:
     """leftᵀ·right."""
     # On a CPU, transposing first takes a third less time than a product that transposes as it goes.
-    return jnp.dot(jax.lax.optimization_barrier(left.T), right, precision="highest")
+    return product(jax.lax.optimization_barrier(left.T), right)
 
 
 def summed_squares(
@@ -23,5 +23,5 @@ def summed_squares(
 ) -> Float[Array, " m"]:
     """Σ weight·row² for each column. It only ever sets a scale, so it has no gradient."""
     weight, rows = jax.lax.stop_gradient((weight, rows))
-    # Weighted first: XLA would turn the square of an exponential into a second exponential.
-    return (weight[:, None] * rows * rows).sum(0)
+    # Without the barrier, XLA would turn the square of an exponential into a second exponential.
+    return product(weight, jax.lax.optimization_barrier(rows) ** 2)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from lstd_jax.linalg.products import product, summed_squares
+
 
 class Whitening(eqx.Module):
     """The change of coordinates φ → φR⁻¹, where RᵀR is the Gram matrix of some sample rows.
@@ -35,16 +37,16 @@ class Whitening(eqx.Module):
         The map only ever shrinks, so sums can be carried across it without losing accuracy.
         """
         new = self._stacking(self.factor, rows)
-        return new, jnp.dot(self.factor, new.inverse, precision="highest")
+        return new, product(self.factor, new.inverse)
 
     def __call__(self, rows: Float[Array, "... m"]) -> Float[Array, "... m"]:
-        return jnp.dot(rows, self.inverse, precision="highest")
+        return product(rows, self.inverse)
 
     @classmethod
     def _stacking(cls, factor: Array, rows: Array) -> Self:
         rows = jax.lax.stop_gradient(rows)
         # Directions weaker than this are not stretched in full, which would stretch rounding too.
         weakest = jnp.finfo(rows.dtype).eps ** 0.5
-        floor = jnp.diag(weakest * jnp.linalg.norm(rows, axis=0))
+        floor = jnp.diag(weakest * jnp.sqrt(summed_squares(jnp.ones_like(rows[:, 0]), rows)))
         factor = jnp.linalg.qr(jnp.concatenate([rows, factor, floor]), mode="r")
         return cls(factor, solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype)))
