@@ -4,6 +4,7 @@ Features of a state and an action are zero outside that action's share of the we
 one action can leave the zeros out, and still be summed by a matrix product.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Self, TypeVar
 
@@ -18,6 +19,7 @@ from lstd_jax.transitions import Transitions
 Carry = TypeVar("Carry")
 
 _BLOCK = 512
+_MOST_REMEMBERED = 2**21
 
 
 class Block(eqx.Module):
@@ -29,6 +31,9 @@ class Block(eqx.Module):
     reward: Float[Array, " rows"]
     weight: Float[Array, " rows"]
     bootstraps: Bool[Array, " rows"]
+
+
+OfBlock = Callable[[Int[Array, ""], Block], Array]
 
 
 class Groups(eqx.Module):
@@ -69,6 +74,14 @@ class Groups(eqx.Module):
         )
         return cls(blocks, ends[-1], counts)
 
+    def remembering(self, fn: OfBlock) -> OfBlock:
+        """`fn(index, block)`, computed for all blocks at once if the results are few to hold."""
+        for_all = functools.partial(jax.vmap(fn), jnp.arange(len(self.blocks.action)), self.blocks)
+        if jax.eval_shape(for_all).size > _MOST_REMEMBERED:
+            return fn
+        results = for_all()
+        return lambda index, block: results[index]
+
     def fold(self, step: Callable[[Carry, Int[Array, ""], Block], Carry], carry: Carry) -> Carry:
         """`carry = step(carry, index, block)` for the filled blocks, and maybe some empty ones."""
 
@@ -79,3 +92,13 @@ class Groups(eqx.Module):
         return jax.lax.while_loop(
             lambda progress: in_any_run(progress[0] < self.filled), advance, (jnp.int32(0), carry)
         )[1]
+
+
+def set_at(stack: Array, index: Int[Array, ""], entry: Array) -> Array:
+    """`stack.at[index].set(entry)`, without the three kernels that check a scatter's bounds."""
+    return jax.lax.dynamic_update_index_in_dim(stack, entry, index, 0, allow_negative_indices=False)
+
+
+def added_at(stack: Array, index: Int[Array, ""], term: Array) -> Array:
+    """Likewise `stack.at[index].add(term)`."""
+    return set_at(stack, index, stack[index] + term)

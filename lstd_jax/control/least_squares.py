@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.arguments import NON_NEGATIVE, UNIT, Numbers, count, is_traced
 from lstd_jax.control.action_values import ActionValue
-from lstd_jax.control.grouping import Groups
-from lstd_jax.control.lstdq import Choices, Equations, Weights
+from lstd_jax.control.bases import Weights
+from lstd_jax.control.grouping import Groups, set_at
+from lstd_jax.control.lstdq import Choices, Equations
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Stream, require_rows
@@ -192,7 +193,7 @@ def _iterate(equations: Equations, gamma: Array, most: int, status: Int[Array, "
             choices=choices,
             status=gravest(search.status, status),
             iterations=search.iterations + 1,
-            history=search.history.at[search.iterations].set(weights, mode="drop"),
+            history=set_at(search.history, search.iterations, weights),
             # A policy that comes round again gives the very same weights.
             cycling=(search.history == weights).all((1, 2)).any(),
             changes=changes,

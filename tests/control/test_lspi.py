@@ -6,7 +6,7 @@ import pytest
 
 import lstd_jax as lj
 from lstd_jax import Status
-from lstd_jax.control import lstdq
+from lstd_jax.control import grouping
 
 BOUNDS = ([0, 0], [1, 1])
 ROWS, ACTIONS = 1700, 3
@@ -92,7 +92,7 @@ def test_matches_plain_lspi(features):
 
 def test_at_the_cap_the_last_policy_comes_back_with_what_changed(monkeypatch):
     # A cap of 2 is compiled afresh, so this also covers features too many to keep.
-    monkeypatch.setattr(lstdq, "_MOST_KEPT", 0)
+    monkeypatch.setattr(grouping, "_MOST_REMEMBERED", 0)
     weights, _, changed = plain_lspi(MASKED, drift(), 0.8, 1e-3, iterations=2)
     found = fit(max_iterations=2)
     assert (found.status, found.iterations) == (Status.NOT_CONVERGED, 2)
