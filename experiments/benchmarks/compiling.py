@@ -1,9 +1,8 @@
 """How long each kind of fit takes to trace and compile, with more rows and with more seeds."""
 
-import time
-
 import jax
 from hop import ENV, GAMMA, units
+from timing import seconds
 
 import lstd_jax as lj
 from lstd_jax.io.report import markdown_table
@@ -24,17 +23,19 @@ FITS = {
 }
 
 
-def seconds(fit, rows, seeds):
+def compiling(fit, rows, seeds):
     def gather(key):
         return lj.rollout(key, ENV, steps=rows, lanes=100)
 
     data = jax.eval_shape(gather, KEY)
     if seeds > 1:
         fit, data = jax.vmap(fit), jax.eval_shape(jax.vmap(gather), jax.random.split(KEY, seeds))
-    jax.clear_caches()
-    start = time.perf_counter()
-    jax.jit(fit).lower(data).compile()
-    return time.perf_counter() - start
+
+    def from_cold():
+        jax.clear_caches()
+        return jax.jit(fit).lower(data).compile()
+
+    return min(seconds(from_cold) for _ in range(2))
 
 
 def main():
@@ -46,10 +47,11 @@ def main():
     }
     rows = []
     for name, fit in FITS.items():
-        times = [seconds(fit, *shape) for shape in shapes.values()]
-        verdict = "met" if max(times) <= TARGET else "**missed**"
-        rows.append([name, *(f"{each:.1f} s" for each in times), verdict])
-    print(markdown_table(["Compiling, 128 features", *shapes, f"At most {TARGET} s"], rows))
+        times = [compiling(fit, *shape) for shape in shapes.values()]
+        verdicts = ["met" if max(two) <= TARGET else "**missed**" for two in (times[:2], times[2:])]
+        rows.append([name, *(f"{each:.1f} s" for each in times), *verdicts])
+    targets = [f"One fit in {TARGET} s", f"A batch in {TARGET} s"]
+    print(markdown_table(["Compiling, 128 features", *shapes, *targets], rows))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def at_its_best(peer):
         for block in (256, 1024, 4096)
         for threads in {1, os.cpu_count()}
     }
-    times = side_by_side(options, repeats=1)
+    times = side_by_side(options, repeats=4)
     block, threads = min(times, key=times.get)
     return lambda work: threadpool_limits.wrap(limits=threads)(work)(block)
 
