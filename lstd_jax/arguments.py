@@ -115,6 +115,15 @@ def count(name: str, value: Any, *, least: int = 1) -> int:
     return int(number)
 
 
+def require_key(key: Any) -> None:
+    """Refuse a seed, a batch of keys, or anything else that is not one random key."""
+    dtype, shape = getattr(key, "dtype", object), getattr(key, "shape", ())
+    typed, raw = jnp.issubdtype(dtype, jax.dtypes.prng_key), dtype == np.uint32
+    if not ((typed and not shape) or (raw and len(shape) == 1)):
+        given = f"has shape {shape}; use jax.vmap for several" if shape else f"is {key!r:.80}"
+        raise ValueError(f"key must be one random key, such as jax.random.key(0), but {given}")
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of a few named options."""
     if not isinstance(value, str) or value not in options:

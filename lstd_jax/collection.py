@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from lstd_jax.arguments import count, floats, numeric
+from lstd_jax.arguments import count, floats, numeric, require_key
 from lstd_jax.envs.base import Env
 from lstd_jax.policies import Policy, Uniform, require_log_probs
 from lstd_jax.transitions import Transitions
@@ -47,6 +47,7 @@ def collect(
     Raises:
         ValueError: If `episodes` do not fit in `steps`, or the policy gives no valid action.
     """
+    require_key(key)
     if steps is None and episodes is None:
         raise ValueError("give steps or episodes, to say how much to gather")
     steps = None if steps is None else count("steps", steps)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from lstd_jax.arguments import count, is_traced
+from lstd_jax.arguments import count, is_traced, require_key
 from lstd_jax.envs.base import Env
 from lstd_jax.envs.stepping import Place, act, as_policy, begin, observe, seen_by, take
 from lstd_jax.policies import Uniform, require_log_probs
@@ -45,6 +45,7 @@ def rollout(
         ValueError: If `episodes` do not fit in `steps`. Under `jit` the weights are NaN instead,
             and whatever learns from them is `INVALID`.
     """
+    require_key(key)
     steps, lanes = count("steps", steps), count("lanes", lanes)
     if steps % lanes:
         raise ValueError(f"lanes must divide steps, but {lanes} does not divide {steps}")

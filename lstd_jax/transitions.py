@@ -21,6 +21,9 @@ class Transitions(eqx.Module):
     `action` serves for all rows.
 
     Attributes:
+        state: The observation that the row starts from.
+        reward: What the step paid.
+        next_state: The observation that it led to, even if the episode then ended.
         terminated: `next_state` is terminal. Its value is 0 and it may hold anything, even NaN.
         truncated: The stream breaks after this row, so learners bootstrap but cut their traces.
             By default, true where a row does not terminate and the next weighted row starts

@@ -14,6 +14,7 @@ from lstd_jax.cli import app
 LIST = Path(__file__).with_suffix(".txt")
 # How the built-in classes talk to base classes that are not exported.
 INTERNAL = {"chain", "covers", "model", "reach", "start_distribution", "starts", "valid"}
+NOT_BUILT_BY_USERS = {"lj.Status", "lj.features.Nystrom"}
 
 
 def describe():
@@ -23,7 +24,7 @@ def describe():
     for name, value in public.items():
         if inspect.isclass(value):
             bases = [classes[base] for base in value.__mro__[1:] if base in classes]
-            built = not (inspect.isabstract(value) or issubclass(value, enum.Enum))
+            built = not (inspect.isabstract(value) or name in NOT_BUILT_BY_USERS)
             call = signature(value.__init__) if built else ""
             lines += [f"{name}{call}" + (f" is a {bases[0]}" if bases else "")]
             lines += members(name, value, classes)
@@ -52,9 +53,7 @@ def members(prefix, cls, public):
     hidden = INTERNAL - set(vars(cls))
     owners = [base for base in cls.__mro__ if is_ours(base)]
     if dataclasses.is_dataclass(cls) and "Attributes:" in cls.__doc__:
-        named = re.findall(r"(\w+)[:,]", cls.__doc__) + list(
-            inspect.signature(cls.__init__).parameters
-        )
+        named = re.findall(r"(\w+)[:,]", cls.__doc__)
         yield from (f"{prefix}.{x.name}" for x in dataclasses.fields(cls) if x.name in named)
     for name in sorted({name for base in owners for name in vars(base)} - listed - hidden):
         member = getattr(cls, name, None)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import POSITIVE, UNIT, Numbers, count, is_traced
+from lstd_jax.arguments import POSITIVE, UNIT, Numbers, count, is_traced, require_key
 from lstd_jax.control.action_values import LookAhead, look_ahead
 from lstd_jax.envs.base import Env
 from lstd_jax.envs.stepping import Place, begin, observe, play, require_env
@@ -88,6 +88,7 @@ def opi(
         ValueError: If `env.max_steps` is `None` and an episode has not ended after 100,000 steps.
             Under `jit` the run is `INVALID` instead.
     """
+    require_key(key)
     if capacity is None or not is_traced(episodes):
         episodes = count("episodes", episodes)
     capacity = count("capacity", episodes if capacity is None else capacity)

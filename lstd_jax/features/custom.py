@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from lstd_jax.arguments import count
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.kernels import Kernel
 from lstd_jax.tracing import Function
 
 Features: TypeAlias = FeatureMap | Callable[..., Any]
@@ -68,4 +69,9 @@ class Custom(FeatureMap):
 
 def as_features(features: Features) -> FeatureMap:
     """A feature map as it is, and a plain function wrapped in `Custom`."""
+    if isinstance(features, Kernel):
+        raise ValueError(
+            "features must be a feature map, but is a kernel. Make one with "
+            "lj.features.Nystrom.select, or give the kernel to lj.LSSVM"
+        )
     return features if isinstance(features, FeatureMap) else Custom(features)

@@ -80,6 +80,7 @@ class ELM(FeatureMap):
             activation: `"sigmoid"`, `"tanh"`, `"relu"` or `"sine"`.
             scale: Larger values give sharper units.
         """
+        arguments.require_key(key)
         bounds = arguments.box(bounds)
         size, capacity = arguments.size_and_capacity(size, capacity)
         scale = POSITIVE.check("scale", scale)

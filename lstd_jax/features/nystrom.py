@@ -11,6 +11,7 @@ from lstd_jax.arguments import Numbers, as_rows
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
+from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.transitions import Transitions
 
@@ -81,9 +82,9 @@ class Nystrom(FeatureMap):
         self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]
     ) -> Float[Array, ""]:
         # The paper's α = L⁻ᵀw does not depend on the observation, so a batch shares it.
-        alpha = jnp.dot(self.dictionary.inverse.astype(weights.dtype), weights, precision="highest")
+        alpha = product(self.dictionary.inverse.astype(weights.dtype), weights)
         similarities = self.dictionary.similarities(self.kernel, observation)
-        return jnp.dot(similarities, alpha, precision="highest")
+        return product(similarities, alpha)
 
     @property
     def status(self) -> Int[Array, ""]:

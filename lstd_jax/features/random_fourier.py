@@ -70,6 +70,7 @@ class RandomFourier(FeatureMap):
             lengthscale: One width, or one per dimension, in the units of the observations.
             capacity: How many waves to draw; by default `size`.
         """
+        arguments.require_key(key)
         bounds = arguments.box(bounds)
         size, capacity = arguments.size_and_capacity(size, capacity)
         frequencies, phases = _draw(key, capacity, len(bounds[0]))

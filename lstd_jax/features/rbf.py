@@ -83,6 +83,7 @@ class RBF(FeatureMap):
             lengthscale: One width, or one per dimension, in the units of the observations.
             capacity: Room for centres; by default `size`.
         """
+        arguments.require_key(key)
         bounds = arguments.box(bounds)
         size, capacity = arguments.size_and_capacity(size, capacity)
         unit = spread_over_unit_box(key, len(bounds[0]), size, capacity)

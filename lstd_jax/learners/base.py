@@ -79,6 +79,15 @@ def observed(data: Transitions | Numbers) -> tuple[Float[Array, "rows dim"], Boo
     return states, jnp.ones(len(states), bool)
 
 
+def require_state(state: Any, kind: type) -> None:
+    """Refuse what is not this `kind` of state, such as the data or another learner's state."""
+    if not isinstance(state, kind):
+        raise ValueError(
+            f"state must come from this learner's init or update, but is {type(state).__name__} "
+            f"where {kind.__name__} belongs"
+        )
+
+
 def features_of_state(features: FeatureMap, stream: "Stream", capacity: int) -> FeatureMap:
     """`features` for a state's observations, after refusing a state made for another `capacity`."""
     features = features.for_dimension(len(stream.position))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.arguments import FRACTION, NON_NEGATIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_state
 from lstd_jax.learners.residual import bellman_rows, root
 from lstd_jax.learners.system import (
     Solution,
@@ -131,7 +131,7 @@ class BRM(Learner[BRMState]):
 
     @jax.jit
     def update(self, state: BRMState, data: Transitions) -> BRMState:
-        features: Any = features_of_state(self.features, state.stream, len(state.equations.energy))
+        features: Any = self._features_for(state)
         sparse = isinstance(state.equations, System)
         absorb = functools.partial(self._absorb_sparse if sparse else self._absorb_dense, features)
         equations, stream = walk(absorb, state.equations, state.stream, data)
@@ -141,7 +141,7 @@ class BRM(Learner[BRMState]):
 
     @jax.jit
     def solve(self, state: BRMState) -> ValueFunction:
-        features = features_of_state(self.features, state.stream, len(state.equations.energy))
+        features = self._features_for(state)
         weights, ridge, status = state.equations.solve(features, self.ridge)
         status = gravest(
             status,
@@ -150,6 +150,10 @@ class BRM(Learner[BRMState]):
             flag(Status.INVALID, ~NON_NEGATIVE.holds(self.ridge)),
         )
         return ValueFunction(features, weights, ridge=ridge, status=status)
+
+    def _features_for(self, state: BRMState) -> FeatureMap:
+        require_state(state, BRMState)
+        return features_of_state(self.features, state.stream, len(state.equations.energy))
 
     def _absorb_dense(self, features: FeatureMap, equations: Factored, path: Path) -> Factored:
         kept, fading = path.fading(self.forgetting)

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int
 from lstd_jax.arguments import POSITIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_state
 from lstd_jax.learners.rowwise import Vector, checked_initial_weights, encode_in_use, first_weights
 from lstd_jax.linalg.products import product
 from lstd_jax.status import Status, flag, gravest, is_usable
@@ -137,6 +137,7 @@ class GradientLearner(Learner[GradientState]):
         return GradientState(self._begin(weights), Stream.before(states))
 
     def update(self, state: GradientState, data: Transitions) -> GradientState:
+        require_state(state, GradientState)
         data = state.stream.accept(data)
         return _update(self, state, data) if len(data) else state
 
@@ -195,6 +196,7 @@ class GradientLearner(Learner[GradientState]):
         return gravest(state.stream.status, settings, self._features_for(state).status)
 
     def _features_for(self, state: GradientState) -> FeatureMap:
+        require_state(state, GradientState)
         # Only the shape: deferred weights would take work to compute.
         (capacity,) = jax.eval_shape(lambda: state.iterate.weights).shape
         return features_of_state(self.features, state.stream, capacity)

@@ -1,5 +1,7 @@
 """Least-squares policy evaluation."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -59,6 +61,7 @@ class LSPE(RecursiveLearner):
 
     step_size: Float[Array, ""]
     initial_weights: Float[Array, "*capacity"]
+    _memory: ClassVar[type] = Whitened
 
     def __init__(
         self,

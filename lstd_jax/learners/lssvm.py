@@ -11,7 +11,7 @@ from lstd_jax.arguments import FRACTION, POSITIVE, UNIT, Numbers
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity
 from lstd_jax.features.nystrom import Nystrom
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
-from lstd_jax.learners.base import Learner, Stream, observed
+from lstd_jax.learners.base import Learner, Stream, observed, require_state
 from lstd_jax.learners.online_ridge import OnlineRidge
 from lstd_jax.learners.residual import bellman_rows
 from lstd_jax.learners.walk import Path, walk
@@ -177,6 +177,7 @@ class LSSVM(Learner[LSSVMState]):
         return POSITIVE.holds(ridge) & jnp.isclose(ridge, self.ridge, rtol=1e-6, atol=0)
 
     def _require_own(self, state: LSSVMState) -> None:
+        require_state(state, LSSVMState)
         if len(state.dictionary.centers) != self.capacity:
             raise ValueError(
                 f"state was made for capacity {len(state.dictionary.centers)}, "

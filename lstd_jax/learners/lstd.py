@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.arguments import FRACTION, NON_NEGATIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, features_of_state, observed
+from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_state
 from lstd_jax.learners.system import System, sparse_differences
 from lstd_jax.learners.walk import Path, walk
 from lstd_jax.linalg.products import product, summed_outer
@@ -83,7 +83,7 @@ class LSTD(Learner[LSTDState]):
 
     @jax.jit
     def update(self, state: LSTDState, data: Transitions) -> LSTDState:
-        features: Any = features_of_state(self.features, state.stream, len(state.trace))
+        features: Any = self._features_for(state)
         sparse = isinstance(features, SparseFeatureMap)
         absorb = functools.partial(self._absorb_sparse if sparse else self._absorb_dense, features)
         (system, trace), stream = walk(absorb, (state.system, state.trace), state.stream, data)
@@ -92,11 +92,15 @@ class LSTD(Learner[LSTDState]):
 
     @jax.jit
     def solve(self, state: LSTDState) -> ValueFunction:
-        features = features_of_state(self.features, state.stream, len(state.trace))
+        features = self._features_for(state)
         weights, ridge, status = state.system.solve(features, self.ridge)
         invalid = flag(Status.INVALID, ~NON_NEGATIVE.holds(self.ridge))
         status = gravest(status, state.stream.status, invalid)
         return ValueFunction(features, weights, ridge=ridge, status=status)
+
+    def _features_for(self, state: LSTDState) -> FeatureMap:
+        require_state(state, LSTDState)
+        return features_of_state(self.features, state.stream, len(state.trace))
 
     def _absorb_dense(
         self, features: FeatureMap, sums: tuple[System, Array], path: Path

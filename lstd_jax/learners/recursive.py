@@ -1,7 +1,7 @@
 """What the least-squares learners that revise their weights at every row have in common."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,7 +11,14 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.arguments import POSITIVE, UNIT, Numbers
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_rows
+from lstd_jax.learners.base import (
+    Learner,
+    Stream,
+    features_of_state,
+    observed,
+    require_rows,
+    require_state,
+)
 from lstd_jax.learners.rowwise import Vector, encode_in_use
 from lstd_jax.learners.system import square_capacity
 from lstd_jax.status import Status, flag, gravest
@@ -60,6 +67,7 @@ class RecursiveLearner(Learner[RecursiveState]):
     gamma: Float[Array, ""]
     trace_decay: Float[Array, ""]
     ridge: Float[Array, ""] | None
+    _memory: ClassVar[type]
 
     def __init__(
         self, features: Features, gamma: Numbers, trace_decay: Numbers, ridge: Numbers | None
@@ -108,7 +116,7 @@ class RecursiveLearner(Learner[RecursiveState]):
 
     @jax.jit
     def update(self, state: RecursiveState, data: Transitions) -> RecursiveState:
-        features = features_of_state(self.features, state.stream, len(state.trace))
+        features = self._features_for(state)
         data = state.stream.accept(data)
         if not len(data):
             return state
@@ -131,10 +139,15 @@ class RecursiveLearner(Learner[RecursiveState]):
 
     @jax.jit
     def solve(self, state: RecursiveState) -> ValueFunction:
-        features = features_of_state(self.features, state.stream, len(state.trace))
+        features = self._features_for(state)
         weights, status = self._conclude(state.memory, state.ridge)
         status = gravest(status, state.stream.status, flag(Status.INVALID, ~self.valid()))
         return ValueFunction(features, weights, ridge=state.ridge, status=status)
+
+    def _features_for(self, state: RecursiveState) -> FeatureMap:
+        require_state(state, RecursiveState)
+        require_state(state.memory, self._memory)
+        return features_of_state(self.features, state.stream, len(state.trace))
 
 
 def _added(memory: Any, lost: Any, change: Any) -> tuple[Any, Any]:

@@ -1,6 +1,6 @@
 """LSTD by the Sherman–Morrison formula."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -78,6 +78,7 @@ class RecursiveLSTD(RecursiveLearner):
     """
 
     forgetting: Float[Array, ""]
+    _memory: ClassVar[type] = Memory
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from lstd_jax.arguments import UNIT, Numbers, count, is_traced
+from lstd_jax.arguments import UNIT, Numbers, count, is_traced, require_key
 from lstd_jax.envs.base import Env
 from lstd_jax.envs.states import as_states
 from lstd_jax.envs.stepping import act, as_policy, observe, step
@@ -45,6 +45,7 @@ def monte_carlo(
     Raises:
         ValueError: If an episode has not ended after a million steps. Under `jit`, NaN.
     """
+    require_key(key)
     gamma, episodes = UNIT.check("gamma", gamma), count("episodes", episodes)
     starts = as_states("states", env, states)
     mean, error, endless = _estimate(key, env, as_policy(env, policy), starts, gamma, episodes)
