@@ -91,7 +91,7 @@ def main():
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
     np.testing.assert_allclose(programs["one"](), expected[-1], rtol=0, atol=1e-5)
 
-    times, slow_times = side_by_side(programs, repeats=9), side_by_side(slow, repeats=2)
+    times, slow_times = side_by_side(programs, repeats=9), side_by_side(slow, repeats=4)
     work = f"LSTD-ELM, {len(data):,} rows, {CAPACITY} features"
     report(work, "blocked NumPy", times["one"], times["numpy"], target=1.5, program=programs["one"])
     for name, against, target in [("loop", "a NumPy loop", 12), ("masked", "a plain `vmap`", 8)]:

@@ -14,7 +14,7 @@ from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Learner, Stream, features_of_state, observed, require_state
 from lstd_jax.learners.system import System, sparse_differences
 from lstd_jax.learners.walk import Path, walk
-from lstd_jax.linalg.products import product, summed_outer
+from lstd_jax.linalg.products import product
 from lstd_jax.linalg.recurrence import linear_recurrence
 from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run, is_differentiated
@@ -111,18 +111,18 @@ class LSTD(Learner[LSTDState]):
         system, rows, trace = system.faded(kept).admit(
             rows, jnp.append(weight * path.ratio, 0), trace
         )
-        here, there = rows[:-1], rows[1:]
 
+        # Both give w·z with a column for each step, which a CPU multiplies fastest.
         def with_traces() -> tuple[Array, Array]:
-            traces = self._traces(path, here, trace)
-            return weight[:, None] * traces, traces[-1]
+            traces = self._traces(path, rows[:-1], trace)
+            return weight * traces.T, traces[-1]
 
         def without_traces() -> tuple[Array, Array]:
-            return (weight * path.ratio)[:, None] * here, trace
+            return weight * path.ratio * rows[:-1].T, trace
 
         weighted, trace = jax.lax.cond(self._needs_traces(), with_traces, without_traces)
-        outer = summed_outer(weighted, here - discount[:, None] * there)
-        rewarded = product(path.reward, weighted)
+        outer = product(weighted, rows[:-1] - discount[:, None] * rows[1:])
+        rewarded = product(weighted, path.reward)
         return system.adding(lambda matrix, vector: (matrix + outer, vector + rewarded)), trace
 
     def _absorb_sparse(

@@ -103,18 +103,18 @@ class System(eqx.Module):
         """
         assert self.whitening is not None
         whitened = self.whitening(rows)
-        # The sample itself has squares that sum to at most 1.
-        longest = largest(summed_squares(jnp.ones_like(weight), whitened))
+        energy, lengths = summed_squares(jnp.stack([weight, jnp.ones_like(weight)]), whitened)
 
-        def cover() -> tuple[System, Array, Array]:
+        def cover() -> tuple[System, Array, Array, Array]:
             system, change = self._widened(rows)
             assert system.whitening is not None
-            return system, system.whitening(rows), product(carried, change)
+            whitened = system.whitening(rows)
+            return system, whitened, summed_squares(weight, whitened), product(carried, change)
 
-        strange = longest > jnp.finfo(rows.dtype).eps ** -0.4
-        system, whitened, carried = when(strange, cover, (self, whitened, carried))
-        energies = summed_squares(weight, whitened), summed_squares(weight, rows)
-        return system.weighing(*energies), whitened, carried
+        # The sample itself has squares that sum to at most 1.
+        strange = largest(lengths) > jnp.finfo(rows.dtype).eps ** -0.4
+        system, whitened, energy, carried = when(strange, cover, (self, whitened, energy, carried))
+        return system.weighing(energy, summed_squares(weight, rows)), whitened, carried
 
     def weighing(self, energy: Float[Array, " m"], raw_energy: Float[Array, " m"]) -> Self:
         """With more added to the two energies."""

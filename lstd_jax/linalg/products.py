@@ -19,8 +19,8 @@ def summed_outer(
 
 
 def summed_squares(
-    weight: Float[Array, " rows"], rows: Float[Array, "rows m"]
-) -> Float[Array, " m"]:
+    weight: Float[Array, "... rows"], rows: Float[Array, "rows m"]
+) -> Float[Array, "... m"]:
     """Σ weight·row² for each column. It only ever sets a scale, so it has no gradient."""
     weight, rows = jax.lax.stop_gradient((weight, rows))
     # Without the barrier, XLA would turn the square of an exponential into a second exponential.
