@@ -22,6 +22,11 @@ class Status(IntEnum):
     DICTIONARY_FULL = 5
     NOT_CONVERGED = 6
 
+    @classmethod
+    def _missing_(cls, value: Any) -> "Status | None":
+        # Some releases of Python do not look up what cannot be hashed, such as an array.
+        return next((each for each in cls if each.value == value), None)
+
     @property
     def usable(self) -> bool:
         """Whether a run that ends this way still has a result."""
@@ -42,7 +47,8 @@ _MESSAGES = {
     ),
     Status.NONFINITE: (
         "a state, reward or feature is NaN or infinite, or the learner diverged. Check the data "
-        "and the features, give bad rows weight 0, or lower the step size"
+        "and the features, give bad rows weight 0, or lower the step size. Under jit, rollout "
+        "gives a NaN reward for an action that is out of range"
     ),
     Status.NO_DATA: (
         "no row had a positive weight or, in lspi, some action never occurs. Update the learner "

@@ -188,7 +188,10 @@ def _tunable(features: FeatureMap, where: Callable[[Any], Any] | None) -> tuple[
                 f"it, such as lambda rbf: rbf.lengthscale: {error}"
             ) from error
     pairs = zip(jax.tree.leaves(features), jax.tree.leaves(picked), strict=True)
-    tunable = tuple(chosen and eqx.is_inexact_array_like(leaf) for leaf, chosen in pairs)
+    # `eqx.is_inexact_array_like` fails on the tracers of JAX 0.12.
+    tunable = tuple(
+        chosen and (eqx.is_inexact_array(leaf) or isinstance(leaf, float)) for leaf, chosen in pairs
+    )
     if not any(tunable):
         raise ValueError(
             f"there is nothing to tune in these {type(features).__name__} features; use a map "

@@ -1,5 +1,8 @@
 import itertools
 
+import jax.numpy as jnp
+import pytest
+
 from lstd_jax import Status
 from lstd_jax.status import gravest
 
@@ -18,3 +21,9 @@ def test_the_gravest_status_is_the_one_nearest_the_root_cause():
         assert Status(int(gravest(first, second))).name == max(
             first.name, second.name, key=order.index
         )
+
+
+def test_a_code_in_an_array_names_its_status():
+    assert Status(jnp.int32(6)) is Status.NOT_CONVERGED
+    with pytest.raises(ValueError, match="not a valid Status"):
+        Status(jnp.int32(7))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,7 +54,7 @@ class Run:
             traced = jax.jit(run).trace(*self.inputs([()] * len(axes.shape))).jaxpr
         except (TypeError, IndexError) as error:
             # For a traced shape or slice, JAX raises no class of its own.
-            of_shape = any(words in str(error) for words in ("concrete values", "must be static"))
+            of_shape = re.search("concrete value|must (be|have) static", str(error))
             if not (of_shape or isinstance(error, _NOT_CONCRETE)):
                 raise
             raise ValueError(

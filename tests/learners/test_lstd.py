@@ -129,8 +129,9 @@ def test_each_size_and_ridge_equals_a_fit_of_its_own():
 def shapes_in(jaxpr):
     for equation in jaxpr.eqns:
         yield from (variable.aval.shape for variable in equation.outvars)
-        for inner in jax.core.jaxprs_in_params(equation.params):
-            yield from shapes_in(inner)
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from shapes_in(inner)
 
 
 def test_the_pass_is_not_batched_over_sizes_and_ridges():
