@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.arguments import count, is_traced, require_key
@@ -43,7 +44,8 @@ def rollout(
 
     Raises:
         ValueError: If `episodes` do not fit in `steps`. Under `jit` the weights are NaN instead,
-            and whatever learns from them is `INVALID`.
+            and whatever learns from them is `INVALID`. Also if an action is out of range, which
+            under `jit` earns a NaN reward.
     """
     require_key(key)
     steps, lanes = count("steps", steps), count("lanes", lanes)
@@ -56,12 +58,23 @@ def rollout(
 
     wanted = None if episodes is None else jnp.asarray(episodes)
     data = _run_lanes(key, env, policy, target, wanted, steps // lanes, lanes)
+    if not is_traced(data) and env.num_actions is not None:
+        _require_known(np.asarray(data.action), env.num_actions)
     if episodes is not None and not is_traced(data) and jnp.isnan(data.weight[0]):
         raise ValueError(
             f"{episodes} episodes do not fit in {steps} steps: each of the {lanes} lanes must "
             f"finish its share in {steps // lanes} steps. Raise steps, or use fewer lanes"
         )
     return data
+
+
+def _require_known(actions: np.ndarray, num_actions: int) -> None:
+    if (unknown := ~np.isin(actions, np.arange(num_actions))).any():
+        failed = " A policy whose fit failed draws -1." if actions[unknown][0] == -1 else ""
+        raise ValueError(
+            f"policy must choose a whole number from 0 to {num_actions - 1}, but chose "
+            f"{actions[unknown][0]} in row {unknown.argmax()}.{failed}"
+        )
 
 
 @eqx.filter_jit

@@ -56,3 +56,26 @@ def test_another_learners_state_or_the_data_is_no_state():
 def test_a_kernel_is_no_feature_map():
     with pytest.raises(ValueError, match=r"is a kernel.*Nystrom"):
         lj.LSTD(KERNEL, gamma=0.9)
+
+
+class Keyed(lj.envs.Env):
+    num_actions, bounds, max_steps = 1, (0, 1), 5
+
+    def reset(self, key):
+        return {"x": 0.5}
+
+    def step(self, key, state, action):
+        return state, 1.0, True
+
+    def observe(self, state):
+        return state["x"]
+
+
+def test_observations_are_no_states():
+    with pytest.raises(ValueError, match=r"own states.*'x'.*not observations"):
+        lj.truth.monte_carlo(jax.random.key(0), Keyed(), None, [[0.5]], gamma=1, episodes=2)
+
+
+def test_a_class_is_no_environment():
+    with pytest.raises(ValueError, match=r"write Keyed\(\)"):
+        lj.envs.check(Keyed)

@@ -74,7 +74,12 @@ def test_a_target_fills_the_ratio():
 
 
 def test_an_action_out_of_range_spoils_its_reward():
-    assert np.isnan(lj.rollout(KEY, Counter(), lambda key, x: 2, steps=4).reward).all()
+    def stray(key):
+        return lj.rollout(key, Counter(), lambda key, x: 2, steps=4)
+
+    assert np.isnan(jax.jit(stray)(KEY).reward).all()
+    with pytest.raises(ValueError, match="from 0 to 1, but chose 2 in row 0"):
+        stray(KEY)
 
 
 def test_a_key_gives_the_same_run_at_either_precision():

@@ -26,6 +26,7 @@ def check(env: Env, policy: Callable[..., Any] | None = None) -> None:
     Raises:
         ValueError: With everything that was found wrong, and how to mend it.
     """
+    stepping.require_instance(env)
     # Each stage needs the one before it to have passed.
     for stage in (_attributes, _signatures, _behaviour):
         if faults := list(stage(env, policy)):
@@ -34,9 +35,6 @@ def check(env: Env, policy: Callable[..., Any] | None = None) -> None:
 
 
 def _attributes(env: Env, policy: Any) -> Iterator[str]:
-    if not isinstance(env, Env):
-        yield "it must be an instance of a subclass of lj.envs.Env"
-        return
     for name in ("num_actions", "bounds", "max_steps"):
         try:
             value = getattr(env, name)

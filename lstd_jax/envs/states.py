@@ -36,5 +36,13 @@ def as_states(name: str, env: Env, states: Any) -> Any:
             )
         return jnp.asarray(many) if fractional else jnp.asarray(many, one.dtype)
 
-    states = jax.tree.map(conform, state_like(env), states)
+    like = state_like(env)
+    try:
+        jax.tree.structure(like).flatten_up_to(states)
+    except ValueError:
+        raise ValueError(
+            f"{name} must be the environment's own states, which are {jax.tree.structure(like)}, "
+            "and not observations. Stack some with jax.vmap(env.reset)(keys)"
+        ) from None
+    states = jax.tree.map(conform, like, states)
     return env.lattice.look_up(env.all_states(), states) if isinstance(env, FiniteTask) else states

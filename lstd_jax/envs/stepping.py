@@ -16,10 +16,16 @@ from lstd_jax.policies import Uniform
 from lstd_jax.tracing import select
 
 
+def require_instance(env: Env) -> None:
+    """Raise unless this is an `Env` at all."""
+    if not isinstance(env, Env):
+        given = f"the class; write {env.__name__}()" if isinstance(env, type) else f"{env!r:.80}"
+        raise ValueError(f"env must be an instance of a subclass of lj.envs.Env, not {given}")
+
+
 def require_env(env: Env) -> None:
     """Raise unless this is an environment that can be run."""
-    if not isinstance(env, Env):
-        raise ValueError(f"env must be an instance of a subclass of lj.envs.Env, not {env!r:.80}")
+    require_instance(env)
     if missing := [name for name in ("num_actions", "max_steps") if not hasattr(env, name)]:
         raise ValueError(f"env has no {missing[0]}; lj.envs.check(env) lists what it needs")
 
