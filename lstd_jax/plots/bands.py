@@ -34,11 +34,13 @@ def curves(
         hue: A dimension that gets a curve for each of its values.
         statistic: A function of `lj.stats`, with any options set by `functools.partial`.
         label: The curve's name in the legend, or with `hue` the start of each name.
-        ax: Where to draw; by default a new figure. Each curve added takes the next style.
+        ax: Where to draw. Each curve added takes the next style. By default a new figure, whose
+            horizontal axis is logarithmic if `x` runs in powers, as ridges do.
         **style: For `Axes.plot`, such as `color`.
     """
     values = exactly_along(values, [x] if hue is None else [x, hue])
-    ax = axes_or_new(ax)
+    if ax is None:
+        ax = _scaled_for(values[x].values, axes_or_new(None))
     if hue is None:
         _draw(ax, values, x, statistic, label or "", style)
     else:
@@ -68,6 +70,16 @@ def exactly_along(values: xr.DataArray, dims: list[str]) -> xr.DataArray:
     values = values.squeeze(others).transpose("seed", *dims)
     numeric = [dim for dim in dims if dim in values.coords and values[dim].dtype.kind in "iuf"]
     return values.sortby(numeric) if numeric else values
+
+
+def _scaled_for(places: np.ndarray, ax: Axes) -> Axes:
+    """With a logarithmic axis if a linear one would crowd half of the places into a corner."""
+    if places.dtype.kind in "iuf" and places.min() >= 0 and places.max() > 5 * np.median(places):
+        if places.min() > 0:
+            ax.set_xscale("log")
+        else:
+            ax.set_xscale("symlog", linthresh=places[places > 0].min())
+    return ax
 
 
 def _draw(

@@ -92,3 +92,14 @@ def test_mistakes_are_named(mae, ax):
         plots.heatmap(-mae, "size", "ridge", norm="log", ax=ax)
     with pytest.raises(ValueError, match="one or two dimensions"):
         plots.surface(np.sum, (np.zeros(3), 1), ax=ax)
+
+
+@pytest.mark.parametrize(
+    ("places", "scale"),
+    [([0, 1e-6, 1e-3, 1], "symlog"), ([1e-6, 1e-3, 1], "log"), ([1, 50, 100], "linear")],
+)
+def test_a_new_figure_spreads_out_settings_that_run_in_powers(places, scale):
+    values = xr.DataArray(np.ones((3, len(places))), {"seed": range(3), "ridge": places})
+    ax = plots.curves(values, "ridge")
+    pyplot.close(ax.figure)
+    assert ax.get_xscale() == scale
