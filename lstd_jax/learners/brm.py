@@ -63,8 +63,9 @@ class Factored(eqx.Module):
     def _ridge_limits(self, used: Bool[Array, " m"], same_units: bool) -> tuple[Array, Array]:
         limits = jnp.finfo(self.energy.dtype)
         bearable = max(16 * limits.eps, 1e-9) ** 2 * jnp.where(used, self.energy, 0)
-        lowest = jnp.maximum(reference_energy(bearable, same_units), limits.tiny**0.5)
-        return lowest, largest(bearable)
+        enough = jnp.maximum(largest(bearable), limits.tiny**0.5)
+        least = reference_energy(bearable, same_units)
+        return enough if same_units else jnp.where(least > 0, least, enough), enough
 
 
 class BRMState(eqx.Module):

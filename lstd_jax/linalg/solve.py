@@ -62,6 +62,8 @@ def power_iteration(
 
     def step(_: int, last: tuple[Array, Array]) -> tuple[Array, Array]:
         vector, length = last
+        # Dividing by a length that has overflowed would give 0, as if nothing were stretched.
+        length = jnp.where(jnp.isinf(length), jnp.nan, length)
         return amplify(vector / jnp.where(length == 0, 1, length))
 
     # Any start will do that follows no pattern which dependent features might share.
@@ -92,10 +94,11 @@ def least_ridge(
         return (doubt > 0.25) & (ridge < highest) | (doubt < 0)
 
     def climb(last: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        ridge = _RIDGE_STEP * last[2]
+        ridge = jnp.where(last[1] < 0, lowest, _RIDGE_STEP * last[2])
         return *attempt(problem, used, ridge), ridge
 
-    untried = jnp.zeros_like(used, lowest.dtype), -jnp.ones_like(lowest), lowest / _RIDGE_STEP
+    # A negative doubt marks the start, so that `attempt` is compiled only once.
+    untried = jnp.zeros_like(used, lowest.dtype), -jnp.ones_like(lowest), lowest
     return jax.lax.while_loop(too_small, climb, untried)
 
 

@@ -106,6 +106,13 @@ def test_the_least_ridge_spares_a_feature_in_small_units():
     np.testing.assert_allclose(value.weights, [1e-6, 2e6, 3], rtol=1e-8)
 
 
+def test_the_least_ridge_spares_a_feature_near_the_underflow_of_float32():
+    state = np.linspace(0, 1, 50, dtype=np.float32)
+    data = lj.Transitions(state=state, reward=state, next_state=state, terminated=True)
+    value = lj.BRM(lambda x: jnp.array([1, 1e-11 * x[0]]), gamma=0.9).fit(data).check()
+    np.testing.assert_allclose(value([0.0, 1.0]), [0, 1], atol=1e-4)
+
+
 def twins(x):
     return jnp.array([1.0, x[0], 3 * x[0]])
 

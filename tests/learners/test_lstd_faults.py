@@ -168,3 +168,10 @@ def test_what_does_not_fit_together_is_refused():
         lj.LSTD(dependent, gamma=0.9).solve(lj.LSTD(line, gamma=0.9).init(PATH))
     with pytest.raises(ValueError, match="holds its square"):
         lj.LSTD(lj.features.Tiles((0, 1), tiles=100_000, tilings=1), gamma=0.9).fit(rows())
+
+
+def test_a_doubt_that_overflows_is_singular():
+    states = np.array([0, 1], np.float32)
+    endless = lj.Transitions(state=states, reward=[1, 1], next_state=[1, 1])
+    value = lj.LSTD(lj.features.OneHot(2), gamma=1, ridge=1e-25).fit(endless)
+    assert value.status == Status.SINGULAR
