@@ -20,6 +20,9 @@ Bounds: TypeAlias = tuple[Float[Array, " dim"], Float[Array, " dim"]]
 MAX_FEATURES = 2**24
 """The most features in any map. Beyond it, float32 cannot even count them."""
 
+MAX_CAPACITY = 16_384
+"""The most features or centres wherever a square matrix of that order is held."""
+
 
 def is_traced(value: Any) -> bool:
     """Whether any part of `value` is known only at run time."""

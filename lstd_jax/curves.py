@@ -57,7 +57,7 @@ def learning_curve(
         return state, jax.lax.cond(wanted, measured, lambda _: blank, state)
 
     _, results = jax.lax.scan(learn, state, (starts, ends, np.isin(ends, stops)))
-    return jax.tree.map(lambda each: each[np.searchsorted(ends, stops)[order]], results)
+    return jax.tree.map(lambda each: each[np.searchsorted(ends, stops[order])], results)
 
 
 def _counts(at: Numbers, rows: int) -> np.ndarray:

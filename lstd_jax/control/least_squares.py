@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from lstd_jax.arguments import NON_NEGATIVE, UNIT, Numbers, count, is_traced
+from lstd_jax.arguments import MAX_CAPACITY, NON_NEGATIVE, UNIT, Numbers, count, is_traced
 from lstd_jax.control.action_values import ActionValue
 from lstd_jax.control.bases import Weights
 from lstd_jax.control.grouping import Groups, set_at
@@ -17,7 +17,6 @@ from lstd_jax.control.lstdq import Choices, Equations
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import Stream, require_rows
-from lstd_jax.learners.system import MAX_CAPACITY
 from lstd_jax.policies import EpsilonGreedy
 from lstd_jax.status import Status, flag, gravest, is_usable
 from lstd_jax.tracing import select

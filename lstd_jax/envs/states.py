@@ -38,7 +38,7 @@ def as_states(name: str, env: Env, states: Any) -> Any:
 
     like = state_like(env)
     try:
-        jax.tree.structure(like).flatten_up_to(states)
+        jax.tree.map(lambda *_: None, like, states)
     except ValueError:
         raise ValueError(
             f"{name} must be the environment's own states, which are {jax.tree.structure(like)}, "

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
-from lstd_jax.arguments import NON_NEGATIVE, count
+from lstd_jax.arguments import MAX_CAPACITY, NON_NEGATIVE, count
 from lstd_jax.kernels import Kernel
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.reductions import any_of, largest
@@ -16,7 +16,6 @@ from lstd_jax.status import Status, flag, gravest
 from lstd_jax.tracing import in_any_run
 from lstd_jax.transitions import Transitions
 
-_MAX_CAPACITY = 16_384
 _BLOCK = 512
 
 
@@ -108,10 +107,10 @@ def candidates(
 def checked_capacity(capacity: int) -> int:
     """Room for centres, if a square matrix of that order can be held."""
     capacity = count("capacity", capacity)
-    if capacity > _MAX_CAPACITY:
+    if capacity > MAX_CAPACITY:
         raise ValueError(
             f"capacity is {capacity:,}, and a dictionary holds its square; "
-            f"the limit is {_MAX_CAPACITY:,}"
+            f"the limit is {MAX_CAPACITY:,}"
         )
     return capacity
 

@@ -173,6 +173,6 @@ class Stream(eqx.Module):
         finite = (jnp.isfinite(state) & jnp.isfinite(next_state)).all(-1) & jnp.isfinite(reward)
         valid = NON_NEGATIVE.contains(data.weight) & NON_NEGATIVE.contains(ratio)
         faults = gravest(flag(Status.NONFINITE, ~finite), flag(Status.INVALID, ~valid))
-        fault = gravest(self.fault, largest(faults))
+        fault = gravest(self.fault, largest(faults))  # INVALID is both graver and larger.
         stream = type(self)(positions[last], unbroken[last], self.started | live[first], fault)
         return stream, clean, continues

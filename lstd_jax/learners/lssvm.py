@@ -186,7 +186,7 @@ class LSSVM(Learner[LSSVMState]):
 
 
 def _single_step(stream: Stream, row: Transitions) -> tuple[Stream, Path]:
-    """One row as a path. `walk` would guard it against padding, by a select on the whole state."""
+    """One row as a path. `walk` would guard against padding by a branch on the whole state."""
     stream, row, continues = stream.advance(row)
     points = jnp.concatenate([row.state, row.next_state])
     bootstraps = (row.weight != 0) & ~row.terminated

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from lstd_jax.arguments import MAX_CAPACITY
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.linalg.products import product, summed_squares
 from lstd_jax.linalg.reductions import all_of, largest
@@ -17,7 +18,6 @@ from lstd_jax.linalg.whitening import Whitening
 from lstd_jax.status import Status, flag
 from lstd_jax.tracing import when
 
-MAX_CAPACITY = 16_384
 _SAMPLE_ROWS = 1024
 # The root of float64's epsilon. With a ridge below its square, rounding moves values by 1e-8 and
 # more, so they would visibly depend on how the rows were cut or batched.

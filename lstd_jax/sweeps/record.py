@@ -35,7 +35,7 @@ class Record:
     @classmethod
     def of(cls, axes: Axes, runs: Sequence[Run]) -> Self:
         # This option changes what a key draws, and leaves no mark on a jaxpr.
-        draws = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+        draws = jax.config.values["jax_threefry_partitionable"]
         settings = {
             "grid": {name: axes.labels[name].tolist() for name in axes.grid},
             "static": {name: axes.labels[name].tolist() for name in axes.static},
