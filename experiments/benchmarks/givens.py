@@ -14,6 +14,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from scipy.linalg import qr_insert
+from scipy.linalg.lapack import dtpqrt
 from timing import Compiled, report, side_by_side
 
 import lstd_jax as lj
@@ -32,6 +33,14 @@ def with_scipy(factor, rows):
     for row in rows:
         factor = qr_insert(identity, factor, row, M, check_finite=False)[1][:M]
     return factor
+
+
+def with_lapack(factor, rows, block=512):
+    """Householder reflections that know the factor to be triangular."""
+    square = np.asfortranarray(np.vstack([factor, np.zeros(M + 1)]))
+    for start in range(0, len(rows), block):
+        square = dtpqrt(0, 16, square, rows[start : start + block], overwrite_a=True)[0]
+    return np.triu(square)[:M]
 
 
 def compile_c():
@@ -71,18 +80,21 @@ def one_learner():
 
     for factor in (with_scipy(START, ROWS[:FEW]), scan()):
         assert_same(factor, with_c(START, ROWS[:FEW]))
-    assert_same(block(), with_c(START, ROWS))
+    for factor in (block(), with_lapack(START, ROWS)):
+        assert_same(factor, with_c(START, ROWS))
     assert lj.Status(fit().status).usable
 
     peers = {"scipy": lambda: with_scipy(START, ROWS[:FEW]), "c": lambda: with_c(START, ROWS)}
+    peers["lapack"] = lambda: with_lapack(START, ROWS)
     best = side_by_side(peers | {"scan": scan, "block": block, "fit": fit})
     a_row = {
         name: each / (FEW if name in ("scipy", "scan") else MANY) for name, each in best.items()
     }
-    against = {"scipy": "a loop of `qr_insert`", "c": "the rotations in C"}
+    against = {"scipy": "a loop of `qr_insert`", "c": "the rotations in C", "lapack": "`dtpqrt`"}
     for work, ours, program, peer, target in [
         (f"`givens_update` in a scan, m = {M}, a row", "scan", scan, "scipy", 3),
         (f"`block_update`, m = {M}, a row", "block", block, "c", 1.2),
+        (f"`block_update`, m = {M}, a row", "block", block, "lapack", None),
         (f"`LSSVM.fit`, {MANY:,} rows, capacity {CAPACITY}, a row", "fit", fit, "scipy", 8),
     ]:
         report(work, against[peer], a_row[ours], a_row[peer], target=target, program=program)

@@ -37,7 +37,8 @@ def seconds_a_seed_on_two_cores():
         "import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2]); import gpu; "
         "print(gpu.side_by_side({0: gpu.sweep_of(gpu.fit, 8)})[0] / 8)"
     )
-    options = {"cwd": os.path.dirname(__file__), "env": os.environ | {"JAX_PLATFORMS": "cpu"}}
+    settings = {"JAX_PLATFORMS": "cpu", "OPENBLAS_NUM_THREADS": "1"}
+    options = {"cwd": os.path.dirname(os.path.abspath(__file__)), "env": os.environ | settings}
     return float(subprocess.check_output([sys.executable, "-c", program], **options))
 
 
@@ -49,11 +50,13 @@ def main(seeds=1000):
         "product": Compiled(lambda x: jax.numpy.dot(x, x, precision="highest"), square),
     }
     ours = programs["ours"]
+    assert np.isfinite(ours()).all(), "a fit failed"
     np.testing.assert_array_equal(ours(), ours(), "the same seed gave two results")
     truth = ENV.true_value(ENV.evaluation_states(), 0.85)
     # The plain fits are not whitened, so in float32 they can agree only at few features.
     errors = {k: np.median(np.abs(programs[k]() - truth).mean(-1), 0) for k in ("ours", "plain")}
     np.testing.assert_allclose(errors["ours"][0], errors["plain"][0], rtol=0.1)
+    assert errors["ours"][-1] < 0.5 * errors["ours"][0], "many features are no better than few"
 
     times = side_by_side(programs, repeats=2)
     ideal = times["product"] * seeds * 4 * ROWS * CAPACITY**2 / (2 * len(square) ** 3)

@@ -15,16 +15,17 @@ jax.config.update("jax_enable_x64", True)
 KEY = jax.random.key(1)
 
 
+def sigmoids(weights, biases, states):
+    units = states @ -weights.T
+    units -= biases
+    np.exp(units, out=units)
+    units += 1
+    return np.reciprocal(units, out=units)
+
+
 def numpy_fit(weights, biases, data, points, block):
     """Sigmoids in place, and one product on BLAS for each block of rows."""
-
-    def encode(states):
-        units = states @ -weights.T
-        units -= biases
-        np.exp(units, out=units)
-        units += 1
-        return np.reciprocal(units, out=units)
-
+    encode = functools.partial(sigmoids, weights, biases)
     matrix, vector = RIDGE * np.eye(len(biases)), np.zeros(len(biases))
     minus_discount = -GAMMA * ~data.terminated[:, None]
     for start in range(0, len(data), block):
@@ -35,6 +36,24 @@ def numpy_fit(weights, biases, data, points, block):
         matrix += here.T @ change
         vector += data.reward[rows] @ here
     return encode(points) @ np.linalg.solve(matrix, vector)
+
+
+def numpy_with_our_savings(weights, biases, data, points, block):
+    """All sizes from one pass that encodes each state once, as ours does, but with no whitening."""
+    encode = functools.partial(sigmoids, weights, biases)
+    matrix, vector = RIDGE * np.eye(len(biases)), np.zeros(len(biases))
+    minus_discount = -GAMMA * ~data.terminated[:, None]
+    path = np.vstack([data.state, data.next_state[-1]])
+    jumps = ~data.terminated & (data.next_state != path[1:]).any(1)
+    for start in range(0, len(data), block):
+        rows, encoded = slice(start, start + block), encode(path[start : start + block + 1])
+        here, change = encoded[:-1], encoded[1:] * minus_discount[rows]
+        change[jumps[rows]] = -GAMMA * encode(data.next_state[rows][jumps[rows]])
+        change += here
+        matrix += here.T @ change
+        vector += data.reward[rows] @ here
+    at_points = encode(points)
+    return np.stack([at_points[:, :m] @ np.linalg.solve(matrix[:m, :m], vector[:m]) for m in SIZES])
 
 
 def at_its_best(peer):
@@ -49,7 +68,7 @@ def at_its_best(peer):
         for block in (256, 1024, 4096)
         for threads in {1, os.cpu_count()}
     }
-    times = side_by_side(options, repeats=4)
+    times = side_by_side(options, repeats=3)
     block, threads = min(times, key=times.get)
     return lambda work: threadpool_limits.wrap(limits=threads)(work)(block)
 
@@ -80,6 +99,7 @@ def main():
         "pass": Compiled(lj.LSTD.update, lstd, lstd.init(data), data),
         "product": Compiled(lambda x: x @ x, square),
         "numpy": lambda: tuned(peer),
+        "saving": lambda: tuned(functools.partial(numpy_with_our_savings, *on_host)),
     }
     slow = {
         "sizes": programs["sizes"],
@@ -87,16 +107,18 @@ def main():
         "masked": Compiled(over_sizes(masked_fit), data),
     }
     expected = slow["loop"]()
-    for found in (slow["sizes"](), slow["masked"](), programs["ridges"]()[0]):
+    for found in (slow["sizes"](), slow["masked"](), programs["ridges"]()[0], programs["saving"]()):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
     np.testing.assert_allclose(programs["one"](), expected[-1], rtol=0, atol=1e-5)
 
-    times, slow_times = side_by_side(programs, repeats=9), side_by_side(slow, repeats=4)
+    times, slow_times = side_by_side(programs, repeats=9), side_by_side(slow, repeats=3)
     work = f"LSTD-ELM, {len(data):,} rows, {CAPACITY} features"
     report(work, "blocked NumPy", times["one"], times["numpy"], target=1.5, program=programs["one"])
     for name, against, target in [("loop", "a NumPy loop", 12), ("masked", "a plain `vmap`", 8)]:
         ours, theirs = slow_times["sizes"], slow_times[name]
         report("16 sizes of it", against, ours, theirs, target=target, program=slow["sizes"])
+    against = "NumPy that shares its pass and its features too, unwhitened"
+    report("16 sizes of it", against, times["sizes"], times["saving"], program=slow["sizes"])
     ours, theirs = times["ridges"], times["one"]
     report(
         "16 sizes × 4 ridges", "our one fit", ours, theirs, target=0.5, program=programs["ridges"]
