@@ -1,13 +1,21 @@
 """Matrix products in the form that XLA multiplies fastest."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+_in_full = functools.partial(jnp.dot, precision="highest")
+
 
 def product(left: Array, right: Array) -> Array:
     """`jnp.dot`, at full precision on every device."""
-    return jnp.dot(left, right, precision="highest")
+    if min(jnp.ndim(left), jnp.ndim(right)) > 1:
+        return _in_full(left, right)
+    # A CPU is at full precision anyway. Asked for it, JAX 0.12 sums a product with a vector term by
+    # term, which takes ten times as long.
+    return jax.lax.platform_dependent(left, right, cpu=jnp.dot, default=_in_full)
 
 
 def summed_outer(
