@@ -1,4 +1,11 @@
-"""Spreading any number of points evenly over a box."""
+"""Spreading any number of points evenly over a box.
+
+Many points of a grid are equally near to two centres, and the result turns on how those ties fall.
+Rounding would settle them differently for each capacity, batch and device, so all the arithmetic
+is in whole numbers.
+"""
+
+import math
 
 import equinox as eqx
 import jax
@@ -6,11 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from lstd_jax.linalg.products import product
-
 _POINTS = 4096
 _MOST_GRID_DIMENSIONS = 6
 _MOST_ITERATIONS = 50
+_LARGEST = 2**31 - 1
 
 
 def spread_over_unit_box(
@@ -19,52 +25,54 @@ def spread_over_unit_box(
     """`size` k-means centres of points that fill the unit box, then spare ones up to `capacity`."""
     if capacity > _POINTS:
         raise ValueError(f"capacity {capacity:,} is above k-means' {_POINTS:,}; use RBF.grid")
-    return _kmeans(key, dim, size, capacity).astype(float)
+    side = math.isqrt((_LARGEST - 1) // dim)  # The squared diagonal has to fit in an int32.
+    return _kmeans(key, dim, side, size, capacity).astype(float) / side
 
 
 @eqx.filter_jit
-def _kmeans(key: PRNGKeyArray, dim: int, size: Array, capacity: int) -> Array:
-    """Lloyd's algorithm from k-means++ starts, in float32 so that x64 gives the same centres."""
+def _kmeans(key: PRNGKeyArray, dim: int, side: int, size: Array, capacity: int) -> Array:
+    """Lloyd's algorithm from k-means++ starts."""
     points_key, start_key = jax.random.split(key)
-    points = _filling(points_key, dim)
+    points = _filling(points_key, dim, side)
     used = jnp.arange(capacity) < size
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         centers, _, iteration = carry
-        closeness = product(points, centers.T) - (centers**2).sum(-1) / 2
-        nearest = jnp.where(used, closeness, -jnp.inf).argmax(-1)
-        members = (nearest[:, None] == jnp.arange(capacity)).astype(points.dtype)
-        counts = members.sum(0)[:, None]
-        means = product(members.T, points) / jnp.maximum(counts, 1)
-        moved = jnp.where(counts > 0, means, centers)
+        squares = jax.vmap(_squared_distances, (None, 0))(centers, points)
+        nearest = jnp.where(used, squares, _LARGEST).argmin(-1)
+        counts = jax.ops.segment_sum(jnp.ones_like(points), nearest, capacity)
+        sums = jax.ops.segment_sum(points, nearest, capacity)
+        moved = jnp.where(counts > 0, (sums + counts // 2) // jnp.maximum(counts, 1), centers)
         return moved, (moved != centers).any(), iteration + 1
 
     start = (_far_apart(start_key, points, capacity), jnp.asarray(True), jnp.int32(0))
     centers, _, _ = jax.lax.while_loop(
         lambda carry: carry[1] & (carry[2] < _MOST_ITERATIONS), improve, start
     )
-    return centers + 0.5
+    return centers
 
 
-def _filling(key: PRNGKeyArray, dim: int) -> Float[Array, "points dim"]:
-    """Points that fill the unit box, moved so that its middle is the origin."""
+def _filling(key: PRNGKeyArray, dim: int, side: int) -> Int[Array, "points dim"]:
+    """Points that fill the box from 0 to `side`."""
     if dim > _MOST_GRID_DIMENSIONS:
-        return jax.random.uniform(key, (_POINTS, dim), jnp.float32, -0.5, 0.5)
+        return jax.random.randint(key, (_POINTS, dim), 0, side + 1, jnp.int32)
     per_axis = next(k for k in range(2, _POINTS + 1) if k**dim >= _POINTS)
     grid = np.indices((per_axis,) * dim).reshape(dim, -1).T / (per_axis - 1)
-    return jnp.asarray(grid - 0.5, jnp.float32)
+    return jnp.asarray(np.rint(grid * side), jnp.int32)
 
 
-def _far_apart(key: PRNGKeyArray, points: Array, number: int) -> Float[Array, "number dim"]:
+def _far_apart(key: PRNGKeyArray, points: Array, number: int) -> Int[Array, "number dim"]:
     """Points drawn one by one, each with odds that go with its squared distance from the rest."""
+    most_odds = _LARGEST // len(points)
 
-    def pick(squares: Array, draw: Array) -> tuple[Array, Array]:
-        cumulative = jnp.cumsum(squares)
-        chosen = points[(cumulative[:-1] <= draw * cumulative[-1]).sum()]
-        return jnp.minimum(squares, ((points - chosen) ** 2).sum(-1)), chosen
+    def pick(squares: Array, index: Array) -> tuple[Array, Array]:
+        cumulative = jnp.cumsum(squares // (squares.max() // most_odds + 1))
+        draw = jax.random.randint(jax.random.fold_in(key, index), (), 0, cumulative[-1], jnp.int32)
+        chosen = points[(cumulative[:-1] <= draw).sum()]
+        return jnp.minimum(squares, _squared_distances(points, chosen)), chosen
 
-    def draw(index: Array) -> Array:
-        return jax.random.uniform(jax.random.fold_in(key, index), dtype=jnp.float32)
+    return jax.lax.scan(pick, jnp.full(len(points), _LARGEST, jnp.int32), jnp.arange(number))[1]
 
-    farthest = jnp.full(len(points), points.shape[1], points.dtype)
-    return jax.lax.scan(pick, farthest, jax.vmap(draw)(jnp.arange(number)))[1]
+
+def _squared_distances(points: Int[Array, "n dim"], point: Int[Array, " dim"]) -> Int[Array, " n"]:
+    return ((points - point) ** 2).sum(-1, dtype=jnp.int32)

@@ -43,3 +43,22 @@ def test_kmeans_finds_the_quarters_of_a_box_at_any_capacity():
 def test_a_wrong_lengthscale_is_named(lengthscale):
     with pytest.raises(ValueError, match="lengthscale"):
         RBF([[0, 0]], lengthscale)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 4, 8])
+def test_kmeans_breaks_ties_alike_at_any_capacity_and_in_a_batch(dim):
+    def centers(key, capacity):
+        bounds = np.zeros(dim), np.ones(dim)
+        return RBF.kmeans(key, bounds, 20, lengthscale=1, capacity=capacity).centers[:20]
+
+    keys = jax.random.split(jax.random.key(0), 4)
+    alone = np.stack([centers(key, 20) for key in keys])
+    np.testing.assert_allclose(jax.vmap(lambda key: centers(key, 128))(keys), alone, atol=1e-6)
+
+
+@pytest.mark.parametrize(("dim", "per_axis"), [(1, 4096), (2, 64), (5, 6)])
+def test_a_kmeans_centre_is_the_mean_of_the_grid_points_nearest_to_it(dim, per_axis):
+    found = RBF.kmeans(jax.random.key(0), (np.zeros(dim), np.ones(dim)), 3, lengthscale=1).centers
+    grid = np.indices((per_axis,) * dim).reshape(dim, -1).T / (per_axis - 1)
+    nearest = np.linalg.norm(grid[:, None] - np.asarray(found), axis=-1).argmin(1)
+    np.testing.assert_allclose(found, [grid[nearest == k].mean(0) for k in range(3)], atol=1e-3)
