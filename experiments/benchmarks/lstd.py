@@ -70,14 +70,14 @@ def at_its_best(peer):
     }
     times = side_by_side(options, repeats=3)
     block, threads = min(times, key=times.get)
-    return lambda work: threadpool_limits.wrap(limits=threads)(work)(block)
+    return functools.partial(threadpool_limits.wrap(limits=threads)(peer), block)
 
 
 def main():
     data, points, features = episodes(), ENV.evaluation_states(), units(KEY)
     on_host = jax.device_get((features.weights, features.biases, data, points))
 
-    def peer(block, size=CAPACITY):
+    def peer(size, block):
         weights, biases, *rest = on_host
         return numpy_fit(weights[:size], biases[:size], *rest, block)
 
@@ -90,7 +90,8 @@ def main():
 
         return jax.vmap(sizes)(RIDGE * 10.0 ** np.arange(4))
 
-    tuned, lstd = at_its_best(peer), lj.LSTD(features, gamma=GAMMA)
+    peers = [at_its_best(functools.partial(peer, size)) for size in SIZES]
+    lstd = lj.LSTD(features, gamma=GAMMA)
     square = np.random.default_rng(0).random((2048, 2048))
     programs = {
         "one": Compiled(fit, features, data, points),
@@ -98,12 +99,12 @@ def main():
         "ridges": Compiled(over_ridges, data),
         "pass": Compiled(lj.LSTD.update, lstd, lstd.init(data), data),
         "product": Compiled(lambda x: x @ x, square),
-        "numpy": lambda: tuned(peer),
-        "saving": lambda: tuned(functools.partial(numpy_with_our_savings, *on_host)),
+        "numpy": peers[-1],
+        "saving": at_its_best(functools.partial(numpy_with_our_savings, *on_host)),
     }
     slow = {
         "sizes": programs["sizes"],
-        "loop": lambda: tuned(lambda block: np.stack([peer(block, size) for size in SIZES])),
+        "loop": lambda: np.stack([each() for each in peers]),
         "masked": Compiled(over_sizes(masked_fit), data),
     }
     expected = slow["loop"]()

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from lstd_jax.linalg.products import product
+
 _POINTS = 4096
 _MOST_GRID_DIMENSIONS = 6
 _MOST_ITERATIONS = 50
@@ -38,8 +40,9 @@ def _kmeans(key: PRNGKeyArray, dim: int, side: int, size: Array, capacity: int) 
 
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         centers, _, iteration = carry
-        squares = jax.vmap(_squared_distances, (None, 0))(centers, points)
-        nearest = jnp.where(used, squares, _LARGEST).argmin(-1)
+        # The squared distance, less the point's own square. It fits, even where a term wraps round.
+        farness = (centers**2).sum(-1, dtype=jnp.int32) - 2 * product(points, centers.T)
+        nearest = jnp.where(used, farness, _LARGEST).argmin(-1)
         counts = jax.ops.segment_sum(jnp.ones_like(points), nearest, capacity)
         sums = jax.ops.segment_sum(points, nearest, capacity)
         moved = jnp.where(counts > 0, (sums + counts // 2) // jnp.maximum(counts, 1), centers)
@@ -69,10 +72,6 @@ def _far_apart(key: PRNGKeyArray, points: Array, number: int) -> Int[Array, "num
         cumulative = jnp.cumsum(squares // (squares.max() // most_odds + 1))
         draw = jax.random.randint(jax.random.fold_in(key, index), (), 0, cumulative[-1], jnp.int32)
         chosen = points[(cumulative[:-1] <= draw).sum()]
-        return jnp.minimum(squares, _squared_distances(points, chosen)), chosen
+        return jnp.minimum(squares, ((points - chosen) ** 2).sum(-1, dtype=jnp.int32)), chosen
 
     return jax.lax.scan(pick, jnp.full(len(points), _LARGEST, jnp.int32), jnp.arange(number))[1]
-
-
-def _squared_distances(points: Int[Array, "n dim"], point: Int[Array, " dim"]) -> Int[Array, " n"]:
-    return ((points - point) ** 2).sum(-1, dtype=jnp.int32)

@@ -62,3 +62,11 @@ def test_a_kmeans_centre_is_the_mean_of_the_grid_points_nearest_to_it(dim, per_a
     grid = np.indices((per_axis,) * dim).reshape(dim, -1).T / (per_axis - 1)
     nearest = np.linalg.norm(grid[:, None] - np.asarray(found), axis=-1).argmin(1)
     np.testing.assert_allclose(found, [grid[nearest == k].mean(0) for k in range(3)], atol=1e-3)
+
+
+def test_kmeans_holds_no_array_of_points_by_centres_by_dimensions():
+    def centers(key):
+        return RBF.kmeans(key, (np.zeros(40), np.ones(40)), 256, lengthscale=1).centers
+
+    program = jax.jit(centers).lower(jax.random.key(0)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4096 * 256 * 40
