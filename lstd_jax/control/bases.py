@@ -15,6 +15,7 @@ from lstd_jax.linalg.products import product
 from lstd_jax.linalg.whitening import Whitening
 
 _RELATIVE_RIDGE = 1e-9
+_OVERLAP_ROUNDINGS = 128
 
 Terms = Float[Array, "scales n m"]
 Weights = Float[Array, "actions m"]
@@ -80,7 +81,7 @@ class DenseBasis(Basis):
         empty = jnp.zeros((len(groups.counts), *identity.shape), identity.dtype)
         factors = groups.fold(absorb, empty)
         energy = (factors**2).sum((0, 1))
-        ridge = _ridge(ridge, features, energy)
+        ridge = _ridge(ridge, features, energy, _RELATIVE_RIDGE)
         whitening = jax.vmap(lambda r: Whitening.of(jnp.vstack([r, jnp.sqrt(ridge) * identity])))
         return cls(energy, ridge, whitening(factors).inverse)
 
@@ -116,7 +117,10 @@ class SparseBasis(Basis):
 
         empty = jnp.zeros((len(groups.counts), features.capacity), groups.blocks.state.dtype)
         visits = groups.fold(visit, empty)
-        ridge = _ridge(ridge, features, visits.sum(0))
+        # Overlapping tilings are dependent. Unwhitened, they need a ridge that outweighs rounding.
+        overlap = len(features.active(groups.blocks.state[0, 0])) > 1
+        least = overlap * _OVERLAP_ROUNDINGS * float(jnp.finfo(visits.dtype).eps)
+        ridge = _ridge(ridge, features, visits.sum(0), max(_RELATIVE_RIDGE, least))
         scale = jnp.where(visits + ridge == 0, 1, jax.lax.rsqrt(visits + ridge))
         return cls(visits.sum(0), ridge, jax.vmap(jnp.diag)(scale))
 
@@ -136,9 +140,11 @@ class SparseBasis(Basis):
         return jnp.zeros_like(self.energy).at[tests].add(terms)
 
 
-def _ridge(given: Array | None, features: FeatureMap, energy: Float[Array, " m"]) -> Array:
-    """The ridge that was given, or else a fixed share of one feature's Σ w φ²."""
+def _ridge(
+    given: Array | None, features: FeatureMap, energy: Float[Array, " m"], share: float
+) -> Array:
+    """The ridge that was given, or else a share of one feature's Σ w φ²."""
     if given is not None:
         return jnp.asarray(given, energy.dtype)
     energy = jnp.where(features.in_use, energy, 0)
-    return _RELATIVE_RIDGE * reference_energy(energy, features.same_units)
+    return share * reference_energy(energy, features.same_units)

@@ -78,7 +78,8 @@ def lspi(
         num_actions: How many actions there are. Each must occur in `data`.
         gamma: The discount γ.
         ridge: Added to the summed system. `None` is 1e-9 of the largest Σ w·φ² among the features,
-            or of the smallest for a plain function, whose features may differ in units.
+            or of the smallest for a plain function, whose features may differ in units. For
+            overlapping tiles in float32, it is 1.5e-5 of the largest.
         max_iterations: The most policies to evaluate.
 
     Raises:

@@ -190,6 +190,15 @@ def test_float32_sums_of_many_sparse_rows_stay_accurate():
     np.testing.assert_allclose(found.q([0.0, 1.0]), [[9.9, 10]] * 2, rtol=2e-3)
 
 
+@pytest.mark.parametrize("tilings", [1, 2, 5])
+def test_the_default_ridge_serves_tiles_in_float32(tilings):
+    features = lj.features.Tiles(BOUNDS, tiles=3, tilings=tilings)
+    points = np.random.default_rng(1).random((200, 2))
+    expected = features(points) @ plain_lspi(features, drift(), 0.8, 1e-6)[0].T
+    found = fit(features, drift(np.float32), ridge=None).check()
+    np.testing.assert_allclose(found.q(points), expected, atol=1e-2 * np.abs(expected).max())
+
+
 def test_the_default_ridge_follows_the_weights():
     data = drift()
     heavy = eqx.tree_at(lambda rows: rows.weight, data, 1024 * data.weight)
