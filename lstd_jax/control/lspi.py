@@ -14,6 +14,7 @@ from lstd_jax.control.grouping import Groups, check_actions, check_capacity
 from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.control.policy_iteration import iterate
 from lstd_jax.core.arguments import Numbers, count, is_traced
+from lstd_jax.core.float64 import unrounded, via_float64
 from lstd_jax.core.padding import is_eager, to_power_of_two
 from lstd_jax.core.settings import GAMMA, RIDGE
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
@@ -22,6 +23,7 @@ from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.blocks import Stream
+from lstd_jax.learners.sums import EPS
 from lstd_jax.policies import EpsilonGreedy
 from lstd_jax.value import raise_unless_ok
 
@@ -83,8 +85,8 @@ def lspi(
         num_actions: The number of actions. Each must occur in `data`.
         gamma: The discount factor γ.
         ridge: The L2 regularisation, added to the summed (not averaged) system. `None` chooses it
-            as `LSTD` does, but for dense features uses at least 1e-9 of the largest Σ w·φ². With
-            less, the greedy policy seeks out poorly determined values.
+            as `LSTD` does, but nearly dependent features of a built-in map get 1e-8 of Σ w·|φ|².
+            With less, the greedy policy seeks out poorly determined values.
         max_iterations: The largest number of policies to evaluate.
 
     Returns:
@@ -117,7 +119,12 @@ def lspi(
     if is_eager(features, gamma, ridge):
         data = to_power_of_two(data)
     return _fit(
-        features, data, gamma, ridge, num_actions=num_actions, max_iterations=max_iterations
+        features,
+        data,
+        unrounded(gamma),
+        ridge,
+        num_actions=num_actions,
+        max_iterations=max_iterations,
     )
 
 
@@ -133,14 +140,15 @@ def _require_every_action(data: Transitions, num_actions: int) -> None:
 
 
 @functools.partial(jax.jit, static_argnames=["num_actions", "max_iterations"])
-def _fit(*arguments: Any, num_actions: int, max_iterations: int) -> LSPIFit:
-    fit = functools.partial(_fit_one, num_actions=num_actions, max_iterations=max_iterations)
+def _fit(features: FeatureMap, data: Transitions, *settings: Any, **counts: int) -> LSPIFit:
+    # Traced once, though it is used twice.
+    fit = jax.jit(via_float64(functools.partial(_fit_one, **counts), data.state.dtype))
     # A CPU takes the runs of a `vmap` in turn: each stays in cache, and stops when it converges.
     in_turn = jax.custom_batching.sequential_vmap(fit)
-    return jax.lax.platform_dependent(*arguments, cpu=in_turn, default=fit)
+    weights, *rest = jax.lax.platform_dependent(features, data, *settings, cpu=in_turn, default=fit)
+    return LSPIFit(ActionValue(features, weights), *rest)
 
 
-@functools.partial(jax.jit, static_argnames=["num_actions", "max_iterations"])
 def _fit_one(
     features: FeatureMap,
     data: Transitions,
@@ -149,31 +157,30 @@ def _fit_one(
     *,
     num_actions: int,
     max_iterations: int,
-) -> LSPIFit:
+) -> tuple[Array, ...]:
+    """The weights, and the other fields of an `LSPIFit`."""
     # Given constant weights, XLA would spend seconds working through them as it compiles.
     data = jax.lax.optimization_barrier(data)
-    block, stream = Stream.before(data.state).read(data, gamma)
+    block, stream = Stream.before(data.state).read(data, gamma, dtype=jnp.float64)
     groups = Groups.of(block, jnp.ravel(jnp.asarray(data.action)), num_actions)
     known = groups.counts.sum() == (data.weight != 0).sum()
     status = most_severe(
         stream.requiring(known & GAMMA.holds(gamma) & RIDGE.holds(ridge)).status,
         features.status,
         flag(Status.NO_DATA, (groups.counts == 0).any()),
+        # With no discount and no end, only a ridge would keep the values finite.
+        flag(
+            Status.SINGULAR, (ridge is None) & ((block.discount == 1) | (block.weight == 0)).all()
+        ),
     )
-    search = iterate(LSTDQ.of(features, groups), features, ridge, max_iterations, status)
+    search = iterate(LSTDQ.of(features, groups, gamma), features, ridge, max_iterations, status)
 
-    dtype = search.weights.dtype
     # Where actions tie, rounding can keep swapping them for gains that mean nothing.
-    changes = search.policy.changes * (search.policy.gain > jnp.finfo(dtype).eps ** (2 / 3))
+    changes = search.policy.changes * (search.policy.gain > EPS ** (2 / 3))
     ending = jnp.where(
         changes > 0, jnp.int32(Status.NOT_CONVERGED), flag(Status.SINGULAR, search.rough)
     )
     status = most_severe(search.status, ending)
     changed = changes / jnp.maximum(((data.weight != 0) & ~data.terminated).sum(), 1)
-    return LSPIFit(
-        q=ActionValue(features, jnp.where(is_usable(status), search.weights, jnp.nan)),
-        iterations=search.iterations,
-        changed=jnp.where(is_usable(status), changed.astype(dtype), jnp.nan),
-        ridge=search.ridge,
-        status=status,
-    )
+    weights, changed = (jnp.where(is_usable(status), x, jnp.nan) for x in (search.weights, changed))
+    return weights, search.iterations, changed, search.ridge, status

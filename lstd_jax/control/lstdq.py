@@ -5,6 +5,7 @@ With a row of weights βₐ for each action, and sums over the transitions in wh
     Σ w·φ·(φ·βₐ − γ·Σ_b π(b|s′)·φ′·β_b) + ridge·βₐ = Σ w·φ·r
 
 Only the differences depend on the policy π. The rest is done once, for any number of policies.
+All of it runs inside `in_float64`.
 """
 
 import dataclasses
@@ -14,20 +15,15 @@ from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.control.grouping import Groups, OfBlock, get_at, set_at
+from lstd_jax.core.float64 import wide
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_features
-from lstd_jax.learners.statistics import empty_statistics
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
-from lstd_jax.learners.statistics.sparse import SparseStatistics, encode_rows
-from lstd_jax.learners.statistics.whitened import WhitenedStatistics
-from lstd_jax.linalg.sparse import Rows, SparseRows
-from lstd_jax.linalg.summation import Sum
-from lstd_jax.linalg.whitening import Whitening
+from lstd_jax.learners.sums import Sums, encode_rows
+from lstd_jax.linalg.sparse import Rows, SparseRows, plus_outer
 
 Carry = TypeVar("Carry")
 Shares = Float[Array, "actions steps"]
@@ -39,73 +35,68 @@ class LSTDQ:
 
     Attributes:
         groups: The transitions.
-        statistics: LSTD's for each action, along a first axis, but for A.
-        encoded: For a block, φ and φ′ transposed, and φ whitened for its action.
+        sums: With the features of all actions end to end, but without A.
+        encoded: For a block, φ and φ′ transposed, and φ as it is.
     """
 
     groups: Groups
-    statistics: LSTDStatistics
+    sums: Sums
     encoded: OfBlock
 
     @classmethod
-    def of(cls, feature_map: FeatureMap, groups: Groups) -> Self:
+    def of(cls, feature_map: FeatureMap, groups: Groups, gamma: Array) -> Self:
         """The equations of these transitions."""
         encode = functools.partial(encode_rows, feature_map)
-
-        def learn(each: Any, index: Array, action: Array, block: TransitionBlock) -> Any:
-            features = encode(block.state)
-            own = get_at(each, action).add(features, features, None, block.reward, block.weight)
-            return set_at(each, action, own)
-
-        empty = empty_statistics(feature_map, groups.blocks.reward.dtype)
-        each = groups.fold(
-            learn, jax.tree.map(lambda x: jax.lax.broadcast(x, groups.counts.shape), empty)
-        )
 
         def encoded(action: Array, block: TransitionBlock) -> tuple[Any, Rows]:
             features = encode(block.state)
             columns = jax.tree.map(jnp.transpose, (features, encode(block.next_state)))
             # XLA would otherwise transpose them again for each action.
-            return jax.lax.optimization_barrier(columns), get_at(each, action).whiten(features)
+            return jax.lax.optimization_barrier(columns), features
 
-        return cls(groups, each, groups.remembering(encoded))
+        of_block = groups.remembering(encoded)
+
+        def learn(each: Sums, index: Array, action: Array, block: TransitionBlock) -> Sums:
+            (_, successors), features = of_block(index)
+            ends = features, jax.tree.map(jnp.transpose, successors)
+            own = get_at(each, action).add(block, ends, gamma, features, block.weight)
+            return set_at(each, action, own)
+
+        empty = dataclasses.replace(Sums.empty(feature_map.capacity), transposed=None)
+        each = groups.fold(
+            learn, jax.tree.map(lambda x: jax.lax.broadcast(x, groups.counts.shape), empty)
+        )
+        return cls(
+            groups, Sums(each.transposed, each.vector.ravel(), each.sketch.joined()), of_block
+        )
 
     def summed(
         self,
         policy: Callable[[Carry, Int[Array, ""], TransitionBlock, Rows], tuple[Carry, Shares]],
         carry: Carry,
-    ) -> tuple[LSTDStatistics, Carry]:
-        """The statistics of a policy, with the features of all actions end to end.
+    ) -> tuple[Sums, Carry]:
+        """The sums of a policy.
 
         `policy(carry, index, block, next_features)` gives a new carry, and π at the next states.
         """
-        actions, m = self.statistics.sum_squares.shape
+        actions, size = len(self.groups.counts), len(self.sums.vector)
 
         def learn(
-            progress: tuple[Sum, Carry], index: Array, action: Array, block: TransitionBlock
+            progress: tuple[Array, Carry], index: Array, action: Array, block: TransitionBlock
         ) -> Any:
-            sums, carry = progress
+            each, carry = progress
             columns, traces = self.encoded(index)
-            features, next_features = jax.tree.map(jnp.transpose, columns)
+            features, next_features = wide(jax.tree.map(jnp.transpose, columns))
             carry, shares = policy(carry, index, block, next_features)
+            # Shares that were rounded would discount by more or less than γ.
+            shares = wide(shares) / jnp.maximum(wide(shares).sum(0), 0.5)
             differences = _differences(features, action, next_features, shares, block.discount)
-            return set_at(
-                sums, action, get_at(sums, action).plus_outer(differences, traces, block.weight)
-            ), carry
+            own = plus_outer(get_at(each, action), differences, traces, block.weight)
+            return set_at(each, action, own), carry
 
-        empty = Sum.of(jnp.zeros((actions, actions * m, m), self.statistics.sum_squares.dtype))
-        sums, carry = self.groups.fold(learn, (empty, carry))
-        each = self.statistics
-        vectors = jax.tree.map(jnp.ravel, (each.vector, each.trace_squares, each.sum_squares))
-        joint: tuple[Any, Any, Any, Any] = jax.tree.map(jnp.hstack, sums), *vectors
-        if isinstance(each, SparseStatistics):
-            examples = each.examples + m * jnp.arange(actions, dtype=jnp.int32)[:, None, None]
-            return SparseStatistics(*joint, jnp.vstack(examples)), carry
-        assert isinstance(each, WhitenedStatistics)
-        factor, inverse = (block_diag(*x) for x in (each.whitening.factor, each.whitening.inverse))
-        return WhitenedStatistics(
-            *joint, Whitening(factor, inverse, each.whitening.log_weight[0])
-        ), carry
+        empty = jnp.zeros((actions, size, size // actions), jnp.float64)
+        each, carry = self.groups.fold(learn, (empty, carry))
+        return dataclasses.replace(self.sums, transposed=jnp.hstack(each)), carry
 
 
 def _differences(

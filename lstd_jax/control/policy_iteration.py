@@ -13,9 +13,10 @@ from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import select
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
-from lstd_jax.learners.solvers import solve
-from lstd_jax.learners.statistics.sparse import NEGLIGIBLE
+from lstd_jax.learners.solve import solve
+from lstd_jax.learners.sums import EPS
 from lstd_jax.linalg.products import product
+from lstd_jax.linalg.solve import scrambled
 from lstd_jax.linalg.sparse import Rows, SparseRows
 
 
@@ -52,32 +53,27 @@ def iterate(
     equations: LSTDQ, features: FeatureMap, ridge: Array | None, most: int, status: Array
 ) -> _Search:
     """Evaluate at most `most` policies, or none unless `status` is usable."""
-    squares, weight = equations.statistics.sum_squares, equations.groups.blocks.weight
+    blocks = equations.groups.blocks
+    weight, dtype = blocks.weight, blocks.state.dtype
+    squares = equations.sums.sketch.squares.reshape(-1, features.capacity)
     typical = jnp.sqrt(squares.sum(0) / weight.sum())
-    bounded = (weight * (1 - equations.groups.blocks.discount)).sum() > 1e-4 * weight.sum()
 
     def advance(search: _Search) -> _Search:
-        improve = functools.partial(
-            _improve, search.weights, (jnp.abs(search.weights) * typical).sum(1).max()
-        )
-        statistics, policy = equations.summed(
-            improve, unchanged._replace(choices=search.policy.choices)
-        )
+        # The actions share their features, so only the gaps between their weights magnify rounding.
+        gaps = jnp.finfo(dtype).eps * jnp.abs(search.weights - search.weights.mean(0))
+        rounding = 2 * ((gaps + EPS * jnp.abs(search.weights)) * typical).sum(1).max()
+        improve = functools.partial(_improve, search.weights, rounding)
+        sums, policy = equations.summed(improve, unchanged._replace(choices=search.policy.choices))
         # Only the last policy's values need be exact. Rough ones still lead to the next.
-        weights, used, solved = solve(
-            statistics,
-            features,
-            ridge,
-            least=NEGLIGIBLE,
-            bounded=bounded,
-            inexact=Status.NOT_CONVERGED,
-        )
+        weights, used, solved = solve(sums, features, ridge, dtype, greedy=True)
+        rough = (solved == Status.SINGULAR) & jnp.isfinite(weights).all()
+        solved = jnp.where(rough, jnp.int32(Status.OK), solved)
         overflowed = flag(Status.NONFINITE, is_usable(solved) & ~jnp.isfinite(weights).all())
         onward = _Search(
             weights=weights.reshape(squares.shape),
             ridge=used,
             status=most_severe(status, solved, overflowed),
-            rough=solved == Status.NOT_CONVERGED,
+            rough=rough,
             policy=policy,
             iterations=search.iterations + 1,
             history=set_at(search.history, search.iterations, policy.digest),
@@ -91,7 +87,7 @@ def iterate(
         return select(settled | search.cycling | (search.iterations == most), finished, onward)
 
     # At zero weights all actions tie, so the first policy is uniform.
-    zero, no, nothing = jnp.int32(0), jnp.asarray(False), jnp.zeros((), squares.dtype)
+    zero, no, nothing = jnp.int32(0), jnp.asarray(False), jnp.zeros((), jnp.float64)
     choices = jnp.zeros((len(weight), len(squares), weight.shape[1]), bool)
     unchanged = _Policy(choices, zero, nothing, jnp.uint32(0))
     first = _Search(
@@ -110,7 +106,7 @@ def iterate(
 
 def _improve(
     weights: Array,
-    terms: Array,
+    rounding: Array,
     policy: _Policy,
     index: Array,
     block: TransitionBlock,
@@ -118,15 +114,15 @@ def _improve(
 ) -> tuple[_Policy, Float[Array, "actions steps"]]:
     """Take the best actions at a block's next states. Those that tie share the step equally.
 
-    A choice stays unless another beats it by more than the rounding of the value, or of the
-    `terms` that cancel in it, which would otherwise keep swapping them.
+    A choice stays unless another beats it by more than the `rounding` of the terms that cancel in
+    a value, or that of the solve, which would otherwise keep swapping them.
     """
     if isinstance(next_features, SparseRows):
         values = (weights[:, next_features.indices] * next_features.values).sum(-1)
     else:
         values = product(weights, next_features.T)
-    eps, top, before = jnp.finfo(weights.dtype).eps, values.max(0), get_at(policy.choices, index)
-    rounding = 2 * eps * terms + max(8 * float(eps), 2.0**-35) * jnp.abs(top)
+    top, before = values.max(0), get_at(policy.choices, index)
+    rounding += 2.0**-35 * jnp.abs(top)
     gain = jnp.where(before, top - values, 0).max(0)
     counts = (block.weight != 0) & (block.discount > 0)
     best = jnp.where(
@@ -141,13 +137,6 @@ def _improve(
         set_at(policy.choices, index, best),
         policy.changes + changed.sum(dtype=jnp.int32),
         jnp.maximum(policy.gain, jnp.where(changed, gain / jnp.abs(top), 0).max()),
-        policy.digest + (best * _scrambled(places)).sum(dtype=jnp.uint32),
+        policy.digest + (best * scrambled(places)).sum(dtype=jnp.uint32),
     )
     return improved, best / jnp.maximum(best.sum(0, dtype=weights.dtype), 1)
-
-
-def _scrambled(numbers: Array) -> Array:
-    for _ in range(2):
-        numbers = (numbers + 1) * jnp.uint32(2_654_435_761)
-        numbers ^= numbers >> 15
-    return numbers

@@ -66,6 +66,21 @@ def in_float64(fn: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
     return call
 
 
+def via_float64(fn: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
+    """`in_float64`, but with the results rounded to `dtype`."""
+    return in_float64(lambda *arguments: cast(fn(*arguments), dtype), dtype)
+
+
+def cast(tree: Any, dtype: Any) -> Any:
+    """Each array of floats in a pytree, in this dtype."""
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def wide(tree: Any) -> Any:
+    """`cast` to float64, for use inside `in_float64`."""
+    return cast(tree, jnp.float64)
+
+
 @contextlib.contextmanager
 def callers_precision() -> Iterator[None]:
     """The flags as the user set them, for calling the user's own code from `in_float64`."""
@@ -177,7 +192,9 @@ def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any) -> tup
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, jaxpr: Any) -> list[Any]:
     def pulled(others: list[Any], cotangents: list[Any]) -> list[Any]:
-        zeros = [ad.zeros_like_aval(x.aval) if ad.is_undefined_primal(x) else None for x in operands]
+        zeros = [
+            ad.zeros_like_aval(x.aval) if ad.is_undefined_primal(x) else None for x in operands
+        ]
         return jax.vjp(_of_some(jaxpr, others), zeros)[1](cotangents)[0]
 
     others = [None if ad.is_undefined_primal(x) else x for x in operands]

@@ -90,6 +90,24 @@ def when(condition: Bool[Array, ""], change: Callable[[], Any], unchanged: Any) 
     )
 
 
+def affine_in_first(fn: Callable[..., Array]) -> Callable[..., Array]:
+    """`fn(x, *rest)`, which is affine in x. Under `vmap` over x alone it runs just twice."""
+    shared: Any = jax.custom_batching.custom_vmap(fn)
+
+    @shared.def_vmap
+    def _(runs: int, mapped: list[Any], x: Array, *rest: Any) -> tuple[Array, bool]:
+        if any(jax.tree.leaves(mapped[1:])):
+            axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
+            return jax.vmap(shared, axes)(x, *rest), True
+        at_zero, at_one = (shared(jnp.asarray(end, x.dtype), *rest) for end in (0, 1))
+        return jax.vmap(lambda x: at_one + (1 - x) * (at_zero - at_one))(x), True
+
+    # `custom_vmap` has no reverse derivative.
+    differentiable = jax.custom_jvp(lambda *arguments: shared(*arguments))
+    differentiable.defjvp(lambda primals, tangents: jax.jvp(fn, primals, tangents))
+    return differentiable
+
+
 def is_differentiated(value: Float[Array, ""]) -> Bool[Array, ""]:
     """Whether a derivative with respect to `value` is being taken.
 

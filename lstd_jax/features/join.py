@@ -101,9 +101,3 @@ class SparseJoin(Join, SparseFeatureMap):  # type: ignore[override]
 
     def covers(self, observation: Float[Array, " dim"]) -> Bool[Array, ""]:
         return jnp.stack([part.covers(observation) for part in self.parts]).all()
-
-    def as_dense(self) -> Join:
-        """The same features, which learners multiply and do not gather."""
-        dense = object.__new__(Join)
-        vars(dense).update(parts=self.parts)
-        return dense

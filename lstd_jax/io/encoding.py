@@ -12,10 +12,12 @@ import numpy as np
 import optax
 
 import lstd_jax as lj
+from lstd_jax.core.float64 import float32_parts
 from lstd_jax.core.stored import CLASSES
 from lstd_jax.core.tracing import Function
 from lstd_jax.envs import Env
-from lstd_jax.io.migrations import VERSION, Record, version_1_state
+from lstd_jax.io.migrations import VERSION, regrouped
+from lstd_jax.io.migrations.records import Record
 
 # Importing every public name makes every class known to `stored_as`.
 _PUBLIC = [getattr(lj, name) for name in dir(lj) if name[0].isupper()]
@@ -32,8 +34,8 @@ class Code:
 
     Attributes:
         kind: `"function"`, or else the name of the object's class.
-        leaves: The leaves that are code, with `None` in place of each that is stored: a number, or
-            a learner's state.
+        leaves: The leaves that are code, with `None` in place of each that is stored: a number, a
+            learner's state, or the sums of a fit.
         stored: Those, as they were in the object that this came from.
         layouts: Their structures, if objects that differ only in those count as different code.
     """
@@ -48,16 +50,13 @@ class Code:
         """What a file notes in its place."""
         return {"kind": self.kind, "numbers": len(self.stored)}
 
-    def regrouped(self, numbers: Sequence[Any]) -> list[Any]:
-        """What is stored, from format version 1's flat list of numbers."""
-        if self.kind == "function" and not numbers:
+    def regrouped(self, numbers: Sequence[Any], version: int) -> list[Any]:
+        """What is stored, from the list that a file of this format version has."""
+        if version == 1 and self.kind == "function" and not numbers:
             return self.stored  # Version 1 kept no parameters behind a Flax NNX network's method.
         remaining = iter(numbers)
         with contextlib.suppress(StopIteration, RuntimeError):
-            parts = [
-                version_1_state(_record(x), remaining) if _is_state(x) else next(remaining)
-                for x in self.stored
-            ]
+            parts = [regrouped(_record(x), remaining, version) for x in self.stored]
             if not list(remaining):
                 return parts
         raise ValueError(f"the {self.kind!r:.80} in `like` has other parameters than the saved one")
@@ -129,7 +128,7 @@ class Encoder:
 
 
 def _is_state(obj: Any) -> bool:
-    return type(obj) in _NAMES and hasattr(obj, "stream")
+    return type(obj) in _NAMES and (hasattr(obj, "stream") or _NAMES[type(obj)] == "sums")
 
 
 def _record(obj: Any) -> Any:
@@ -154,6 +153,12 @@ def decode(
     def each(nodes: Sequence[Any]) -> list[Any]:
         return [decode(part, array, code, version) for part in nodes]
 
+    def unrounded(node: Any) -> Any:
+        """Sums keep their digits even where JAX is in float32."""
+        if "array" not in node or jax.config.jax_enable_x64:
+            return each([node])[0]
+        return Record("wide", {"parts": jax.device_put(float32_parts(array(node["array"], True)))})
+
     match node:
         case None | bool() | int() | float() | str():
             return node
@@ -172,8 +177,10 @@ def decode(
         case {"optimizer": str(name)} if name in _OPTIMIZERS:
             return _OPTIMIZERS[name]
         case {"supplied": int(index), "numbers": list(numbers)}:
-            parts = code[index].regrouped(each(numbers)) if version == 1 else each(numbers)
+            parts = code[index].regrouped(each(numbers), version)
             return Record(_SUPPLIED, {"code": code[index], "parts": parts})
+        case {"class": "sums" | "sketch" as name, "fields": dict(fields)}:
+            return Record(name, {field: unrounded(x) for field, x in fields.items()})
         case {"class": str(name), "fields": dict(fields)}:
             return Record(name, dict(zip(fields, each(list(fields.values())), strict=True)))
     raise ValueError(f"it holds {node!r:.60}, which needs a newer lstd_jax")

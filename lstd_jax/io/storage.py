@@ -18,7 +18,8 @@ from lstd_jax.core.tracing import Function
 from lstd_jax.features import Custom
 from lstd_jax.io import archive, atomic
 from lstd_jax.io.encoding import Code, Encoder, build, decode
-from lstd_jax.io.migrations import VERSION, map_records, migrated
+from lstd_jax.io.migrations import VERSION, migrated
+from lstd_jax.io.migrations.records import map_records
 from lstd_jax.learners.blocks import Stream
 
 __all__ = ["load", "save"]
@@ -184,7 +185,7 @@ def _supply(wanted: list[tuple[str, int]], like: Any, version: int) -> list[Code
                 f"cannot hold, and `like` has {len(codes)}; pass it, or an object built from it, "
                 "as load(path, like=...)"
             )
-        if version > 1 and needed != [len(code.stored) for code in codes]:
+        if version == VERSION and needed != [len(code.stored) for code in codes]:
             raise ValueError(f"the {kind!r:.80} in `like` has other parameters than the saved one")
     return [offered[kind].pop(0) for kind in kinds]
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers, as_rows, is_traced
 from lstd_jax.core.axes import varying_like
+from lstd_jax.core.float64 import callers_precision, in_float64, unrounded
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import settings_hold
 from lstd_jax.core.status import most_severe
@@ -125,9 +126,11 @@ class StreamLearner(Learner[State]):
 
     So `fit` shares its compiled code with `update`, and with fits of other lengths. A subclass
     gives `_init` in place of `init`, which is handed `_sample_size` states and their weights.
+    If it says `_in_float64`, its `_init` and `update` run inside `in_float64`.
     """
 
     _sample_size: ClassVar[int] = 1
+    _in_float64: ClassVar[bool] = False
 
     @abc.abstractmethod
     def _init(self, states: Float[Array, "rows dim"], weight: Float[Array, " rows"]) -> State: ...
@@ -153,7 +156,8 @@ class StreamLearner(Learner[State]):
 
 @jax.jit
 def _init(learner: StreamLearner[State], *sample: Array) -> State:
-    return varying_like(learner._init(*sample), learner, sample)
+    init = in_float64(learner._init, sample[0].dtype) if learner._in_float64 else learner._init
+    return varying_like(init(*sample), learner, sample)
 
 
 def compiled_update(**neutral: float) -> Callable[[Update], Update]:
@@ -166,7 +170,8 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
 
     def decorate(method: Any) -> Any:
         def update(self: Any, state: Any, data: Transitions, plan: Hashable) -> Any:
-            return method(with_row_plan(self, plan), *varying_like((state, data), self))
+            run = in_float64(method, dtype_of(self, state)) if self._in_float64 else method
+            return run(with_row_plan(self, plan), *varying_like((state, data), self))
 
         compiled = jax.jit(update, static_argnums=3)
 
@@ -177,7 +182,8 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
                 _refuse_ratios(self, data)
             plan = row_plan(self) if len(data) == 1 else None
             idle = {name: None for name, x in neutral.items() if _is(getattr(self, name), x)}
-            self = _replaced(self, idle)
+            exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
+            self = _replaced(self, idle | exact)
             if not is_eager(self, state, data):
                 return compiled(self, state, data, plan)
             if need := self._need_for_order():
@@ -189,6 +195,12 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
         return call
 
     return decorate
+
+
+def dtype_of(learner: Any, state: Any) -> Any:
+    """The dtype of the data that a state was made for, after refusing one of another learner."""
+    learner._features_for(state)
+    return state.stream.position.dtype
 
 
 def _refuse_ratios(learner: Learner[Any], data: Transitions) -> None:
@@ -249,7 +261,8 @@ def require_state(state: Any, kind: type) -> None:
 
 def features_of_state(features: FeatureMap, stream: Stream, capacity: int) -> FeatureMap:
     """`features` for a state's observations, after refusing a state made for another `capacity`."""
-    features = features.for_dimension(len(stream.position))
+    with callers_precision():
+        features = features.for_dimension(len(stream.position))
     if features.capacity != capacity:
         raise ValueError(
             f"state was made for {capacity} features, "

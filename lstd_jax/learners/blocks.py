@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import NON_NEGATIVE, ZERO_TO_ONE
+from lstd_jax.core.float64 import cast
 from lstd_jax.core.settings import RIDGE, settings_hold
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
@@ -23,8 +24,10 @@ from lstd_jax.core.transitions import Transitions, require_rows
 
 Carry = TypeVar("Carry")
 
-BLOCK = 1024
-_BLOCKS_PER_CHECKPOINT = 32
+BLOCK = 1008
+"""Not a power of two, whose multiples would all fall on the same few lines of a CPU's cache."""
+
+_BLOCKS_PER_CHECKPOINT = 40
 _STEPS_PER_JUMP = 16
 
 
@@ -35,7 +38,8 @@ class TransitionBlock(eqx.Module):
     gradients alike. Padding has weight, reward and ratio 0, and hands the trace on unchanged.
 
     Attributes:
-        discount: γ times the transition's own discount, or 0 if the step terminates.
+        survival: The transition's own discount, as a chance of going on: 0 if it terminates.
+        discount: γ times `survival`.
         trace_decay: ρλ times `previous_discount`. `None` if λ is known to be 0.
         previous_discount: The `discount` of the step that this one continues, 0 if it starts a new
             trace, and 1 on padding. `None` unless λ or the caller needs it.
@@ -46,6 +50,7 @@ class TransitionBlock(eqx.Module):
     reward: Float[Array, " steps"]
     weight: Float[Array, " steps"]
     ratio: Float[Array, " steps"]
+    survival: Float[Array, " steps"]
     discount: Float[Array, " steps"]
     trace_decay: Float[Array, " steps"] | None
     previous_discount: Float[Array, " steps"] | None = None
@@ -114,8 +119,7 @@ class Stream(eqx.Module):
                 f"the states have dimension {data.state.shape[1]}, "
                 f"but the learner was initialised for dimension {len(self.position)}"
             )
-        dtype = self.position.dtype
-        return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, data)
+        return cast(data, self.position.dtype)
 
     def read(
         self,
@@ -124,22 +128,25 @@ class Stream(eqx.Module):
         trace_decay: Array | None = None,
         *,
         linked: bool = False,
+        dtype: Any = None,
     ) -> tuple[TransitionBlock, Self]:
         """At least one accepted transition as a block, and the stream after it.
 
-        If `linked`, the block has a `previous_discount` even without a `trace_decay`.
+        If `linked`, the block has a `previous_discount` even without a `trace_decay`. All but
+        its states are in `dtype`, if one is given.
         """
         live = data.weight != 0
         bootstraps, last = live & ~data.terminated, len(data) - 1 - live[::-1].argmax()
         stand_in = jnp.where(live[last], data.state[last], self.position)
         state = jnp.where(live[:, None], data.state, stand_in)
         next_state = jnp.where(bootstraps[:, None], data.next_state, jnp.roll(state, -1, 0))
-        reward, ratio = jnp.where(live, data.reward, 0), jnp.where(live, data.ratio, 0)
+        columns = data.reward, data.weight, data.ratio
+        reward, weight, ratio = (jnp.where(live, x, 0).astype(dtype or x.dtype) for x in columns)
         unbroken = bootstraps & ~data.truncated
 
-        factor = (
-            jnp.ones_like(ratio) if data.discount is None else jnp.where(live, data.discount, 1)
-        )
+        factor = jnp.ones_like(data.ratio)
+        if data.discount is not None:
+            factor = jnp.where(live, data.discount, 1)
 
         decay = previous_discount = None
         if trace_decay is not None or linked:
@@ -151,10 +158,9 @@ class Stream(eqx.Module):
             previous_discount = jnp.where(live, kept * gamma.astype(ratio.dtype), 1)
             if trace_decay is not None:
                 decay = jnp.where(live, kept * ratio * (gamma * trace_decay).astype(ratio.dtype), 1)
-        discount = bootstraps * factor * gamma.astype(ratio.dtype)
-        block = TransitionBlock(
-            state, next_state, reward, data.weight, ratio, discount, decay, previous_discount
-        )
+        survival = (bootstraps * factor).astype(ratio.dtype)
+        discounts = survival, survival * gamma.astype(ratio.dtype), decay, previous_discount
+        block = TransitionBlock(state, next_state, reward, weight, ratio, *discounts)
 
         finite = (jnp.isfinite(state) & jnp.isfinite(next_state)).all(-1) & jnp.isfinite(reward)
         valid = NON_NEGATIVE.contains(data.weight) & NON_NEGATIVE.contains(ratio)
@@ -188,17 +194,21 @@ def scan_blocks(
     A block that is all padding has no real state to encode, so it is skipped. If there is only one
     block, a `learn` that can take it anyway says `skip_padding=False`, and saves the branch.
     If `linked`, blocks have a `previous_discount` whatever the learner's `trace_decay`.
+    A learner that runs `_in_float64` gets all but the states in float64.
     """
     # The pass must not depend on a ridge that only the solve reads, or `vmap` would repeat it.
     data, stream = stream.accept(data), stream.requiring(settings_hold(learner, besides=RIDGE))
     if getattr(learner, "on_policy_only", False):
         stream = stream.requiring(~is_off_policy(data.ratio, data.weight))
-    size, trace_decay = min(size, len(data)), getattr(learner, "trace_decay", None)
-    if not size:
+    trace_decay = getattr(learner, "trace_decay", None)
+    dtype = jnp.float64 if getattr(learner, "_in_float64", False) else None
+    if not len(data):
         return carry, stream
+    blocks = -(-len(data) // size)
+    size = -(-len(data) // blocks)
 
     def read(rows: Transitions, carry: Carry, stream: Stream) -> tuple[Carry, Stream]:
-        block, stream = stream.read(rows, learner.gamma, trace_decay, linked=linked)
+        block, stream = stream.read(rows, learner.gamma, trace_decay, linked=linked, dtype=dtype)
         return learn(carry, block), stream
 
     def unless_padding(rows: Transitions, progress: tuple[Carry, Stream]) -> tuple[Carry, Stream]:
@@ -211,9 +221,8 @@ def scan_blocks(
         weight = jnp.where(start + jnp.arange(size) >= cursor, rows.weight, 0)
         return unless_padding(eqx.tree_at(lambda x: x.weight, rows, weight), progress)
 
-    if size == len(data):
+    if blocks == 1:
         return unless_padding(data, (carry, stream)) if skip_padding else read(data, carry, stream)
-    blocks = -(-len(data) // size)
     if blocks <= _BLOCKS_PER_CHECKPOINT:
         return _fold(block_at, (carry, stream), size * jnp.arange(blocks))
     side = math.isqrt(blocks - 1) + 1

@@ -88,7 +88,7 @@ def emphasis(
 def forgetting_weights(
     forgetting: Float[Array, ""] | None, weight: Float[Array, " steps"]
 ) -> tuple[Float[Array, ""] | None, Float[Array, " steps"]]:
-    """What a block keeps of the past, as a logarithm, and its own weights w·fᵃᵍᵉ at its end.
+    """The share of the past that a block keeps, and its own weights w·fᵃᵍᵉ at its end.
 
     Padding does not age anything. A `forgetting` of `None` is 1.
     """
@@ -98,7 +98,7 @@ def forgetting_weights(
     so_far = jnp.cumsum(weight != 0, dtype=jnp.int32).astype(weight.dtype)
     # The logarithm is taken before the cast, which would round a factor near 1.
     rate = jnp.log(forgetting).astype(weight.dtype)
-    return rate * so_far[-1], jnp.exp(rate * (so_far[-1] - so_far)) * weight
+    return jnp.exp(rate * so_far[-1]), jnp.exp(rate * (so_far[-1] - so_far)) * weight
 
 
 def bellman_rows(

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers, real
+from lstd_jax.core.float64 import callers_precision
 from lstd_jax.features.base import FeatureMap
 
 Vector = Float[Array, " capacity"]
@@ -14,7 +15,8 @@ Vector = Float[Array, " capacity"]
 def encode_in_use(features: FeatureMap, observation: Float[Array, " dim"]) -> Vector:
     """The features of one observation, with 0 for those not in use."""
     # A product, since a `where` around the one in sparse features crashes jaxlib 0.9's compiler.
-    return features.in_use * features.encode(observation)
+    with callers_precision():
+        return features.in_use * features.encode(observation)
 
 
 def checked_initial_weights(weights: Numbers | None, features: FeatureMap) -> Any:

@@ -1,4 +1,4 @@
-"""A linear solve that can tell how far rounding has moved its answer."""
+"""A linear solve, and the noise with which to ask how far rounding has moved its answer."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,47 +6,69 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import lu_factor, lu_solve
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, UInt32
 
 from lstd_jax.linalg.products import product
 
-_PROBES = 4
+PROBES = 4
 
 
 def inverse_of(matrix: Float[Array, "m m"]) -> Callable[[Array], Array]:
     """x ↦ matrix⁻¹·x, from one factorisation with pivoting."""
-    factors = lu_factor(jax.lax.stop_gradient(matrix))
-    return lambda columns: jax.lax.custom_linear_solve(
-        lambda x: product(matrix, x),
-        columns,
-        solve=lambda _, y: lu_solve(factors, y),
-        transpose_solve=lambda _, y: lu_solve(factors, y, trans=1),
+    factors, _, order = jax.lax.linalg.lu(jax.lax.stop_gradient(matrix))
+
+    def solve(_: Any, x: Array) -> Array:
+        columns = x.reshape(len(x), -1)[order]
+        for lower in True, False:
+            columns = jax.lax.linalg.triangular_solve(
+                factors, columns, left_side=True, lower=lower, unit_diagonal=lower
+            )
+        return columns.reshape(x.shape)
+
+    def transpose_solve(_: Any, x: Array) -> Array:
+        return jax.linear_transpose(lambda x: solve(None, x), x)(x)[0]
+
+    return lambda x: jax.lax.custom_linear_solve(
+        lambda x: product(matrix, x), x, solve, transpose_solve
     )
 
 
-def probes(m: int, dtype: Any) -> Float[Array, "m probes"]:
+def has_lost_pivot(pivots: Array, squares: Array, dtype: Any) -> Bool[Array, ""]:
+    """Whether a pivot of a QR factor is lost in the rounding of a column with these squares."""
+    return jnp.any(pivots <= 16 * jnp.finfo(dtype).eps * jnp.sqrt(squares))
+
+
+def probes(m: int) -> Float[np.ndarray, "m probes"]:
     """A few columns of noise with mean square 1, to stand for rounding errors.
 
     A singular solve in floating point usually returns finite nonsense, so NaN is no test. What the
     solve makes of this noise is. Any noise will do that follows no pattern of the features.
     """
-    waves = np.sin(np.arange(1.0, m * _PROBES + 1) ** 2).reshape(m, _PROBES)
+    waves = np.sin(np.arange(1.0, m * PROBES + 1) ** 2).reshape(m, PROBES)
     waves[:, 0] = 0.5**0.5  # Equal numbers are rounded alike.
-    return jnp.asarray(np.sqrt(2) * waves, dtype)
+    return np.sqrt(2) * waves
 
 
-def stretch(image: Array, original: Array) -> Float[Array, ""]:
-    """|image| / |original|, for two arrays of one shape."""
-    return ratios(lengths(jnp.stack([original.ravel(), image.ravel()])))[0]
+def hashed_noise(rows: Float[Array, "rows dim"], count: int) -> Float[Array, "count rows"]:
+    """Uniform noise with mean square 1. Like their rounding, it is the same for equal rows."""
+    bits = jax.lax.bitcast_convert_type(rows, jnp.uint32).reshape(len(rows), -1)
+    digests = ((bits ^ bits >> 16) * _odd_numbers(bits.shape[1])).sum(1, dtype=jnp.uint32)
+    mixed = _odd_numbers(count)[:, None] * scrambled(digests)
+    return 3**0.5 / 2**31 * jnp.float64(jax.lax.bitcast_convert_type(mixed, jnp.int32))
 
 
-def lengths(rows: Float[Array, "rows m"]) -> Float[Array, " rows"]:
-    """The length of each row."""
-    return jnp.sqrt(product(rows**2, jnp.ones(rows.shape[1], rows.dtype)))
+def _odd_numbers(count: int) -> UInt32[np.ndarray, " count"]:
+    return scrambled(np.arange(count, dtype=np.uint32)) | 1
 
 
-def ratios(sizes: Float[Array, " n+1"]) -> Float[Array, " n"]:
-    """The other sizes over the first. 0 over anything is 0, and what is not a number is ∞."""
-    ratio = sizes[1:] / sizes[0]
-    return jnp.where(sizes[1:] == 0, 0, jnp.where(jnp.isnan(ratio), jnp.inf, ratio))
+def scrambled(numbers: Any) -> Any:
+    """A hash of each uint32."""
+    for _ in range(2):
+        numbers = (numbers + 1) * np.uint32(2_654_435_761)
+        numbers ^= numbers >> 15
+    return numbers
+
+
+def share_of(part: Array, whole: Array) -> Array:
+    """part / whole, where 0 is no share of anything."""
+    return jnp.where(part == 0, 0, part / whole)

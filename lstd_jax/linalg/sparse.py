@@ -5,9 +5,13 @@ from typing import TypeAlias
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from lstd_jax.linalg.products import product
+from lstd_jax.core.float64 import wide
+from lstd_jax.linalg.products import product, summed_outer
+
+_LONG_ROW = 512
 
 
 class SparseRows(eqx.Module):
@@ -38,17 +42,55 @@ def dense(rows: Rows) -> Float[Array, "rows m"]:
 
 
 def column_sums(weight: Float[Array, " rows"], rows: Rows) -> Float[Array, " m"]:
-    """Σ weight·row."""
+    """Σ weight·row, in float64."""
     if not isinstance(rows, SparseRows):
-        return product(weight, rows)
-    sums = jnp.zeros(rows.width, weight.dtype).at[rows.indices].add(rows.scaled(weight).values)
-    # XLA would fold the sums into whatever they are added to, one term at a time.
-    return jax.lax.optimization_barrier(sums)
+        return product(weight, wide(rows))
+    return jnp.zeros(rows.width, jnp.float64).at[rows.indices].add(rows.scaled(weight).values)
 
 
-def summed_squares(weight: Float[Array, "... rows"], rows: Rows) -> Float[Array, "... m"]:
-    """Σ weight·row² for each column. It only ever sets a scale, so it has no gradient."""
-    weight, rows = jax.lax.stop_gradient((weight, rows))
+def summed_squares(weight: Float[Array, " rows"], rows: Rows) -> Float[Array, " m"]:
+    """Σ weight·row² for each column, to the precision of the rows."""
     if isinstance(rows, SparseRows):
         return column_sums(weight, SparseRows(rows.indices, rows.values**2, rows.width))
-    return product(weight, rows**2)
+    return (weight.astype(rows.dtype)[:, None] * rows**2).sum(0)
+
+
+def projected(mixing: Float[Array, "few rows"], rows: Rows) -> Float[Array, "few m"]:
+    """mixing·rows, in the dtype of `mixing`."""
+    if not isinstance(rows, SparseRows):
+        return product(mixing, rows.astype(mixing.dtype))
+    zeros = jnp.zeros((rows.width, len(mixing)), jnp.float64)
+    return plus_outer(zeros, rows, mixing.T, jnp.ones(len(rows.values))).T
+
+
+def plus_outer(
+    total: Float[Array, "m n"], left: Rows, right: Rows, weight: Float[Array, " rows"]
+) -> Float[Array, "m n"]:
+    """`total` + Σ weight·left·rightᵀ, in float64. `right` is sparse only if `left` is."""
+    left, right = wide((left, right))
+    if not isinstance(left, SparseRows):
+        return total + summed_outer(left, right, weight)
+    indices, values = left.indices, left.scaled(weight).values
+    if isinstance(right, SparseRows):
+        terms = values[:, :, None] * right.values[:, None]
+        return total.at[indices[:, :, None], right.indices[:, None]].add(terms)
+
+    # One entry of each row at a time, since all the terms at once could take gigabytes.
+    def add_entries(total: Array, entries: tuple[Array, Array]) -> tuple[Array, None]:
+        return total.at[entries[0]].add(entries[1][:, None] * right), None
+
+    def by_entries() -> Array:
+        return jax.lax.scan(add_entries, total, (indices.T, values.T))[0]
+
+    # On a CPU, a long row of terms is added four times as fast if it is never written out.
+    def add_row(at: Array, total: Array) -> Array:
+        index = indices.ravel().astype(jnp.uint32)[at]
+        terms = values.ravel()[at] * right[at // indices.shape[1]]
+        return jax.lax.dynamic_update_index_in_dim(total, total[index] + terms, index, 0)
+
+    def by_rows() -> Array:
+        return jax.lax.fori_loop(np.uint32(0), np.uint32(indices.size), add_row, total)
+
+    if right.shape[1] < _LONG_ROW:
+        return by_entries()
+    return jax.lax.platform_dependent(cpu=by_rows, default=by_entries)

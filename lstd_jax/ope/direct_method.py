@@ -13,8 +13,7 @@ from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import SparseFeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_error
-from lstd_jax.learners.solvers import TOLERANCE
-from lstd_jax.learners.statistics.sparse import num_active
+from lstd_jax.learners.solve import TOLERANCE
 from lstd_jax.linalg.summation import segment_sum
 from lstd_jax.ope.choices import Choices, require_valid
 from lstd_jax.ope.coverage import Gaps, Visits, far_from_data, never_tried
@@ -208,8 +207,9 @@ def _is_impossible(steps: TransitionBlock, value: Array, reach: Array) -> Bool[A
 
 
 def _is_table(q: QFit, taken: Choices) -> bool:
-    sparse = isinstance(q.features, SparseFeatureMap) and taken.actions is None
-    return sparse and num_active(q.features) == 1  # type: ignore[arg-type]
+    if not isinstance(q.features, SparseFeatureMap) or taken.actions is not None:
+        return False
+    return jax.eval_shape(q.features.active, jnp.zeros(q.features.dim)).size == 1
 
 
 def _leverage(q: QFit, problem: Problem) -> Float[Array, " rows"]:

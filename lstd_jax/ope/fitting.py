@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from lstd_jax.control.grouping import Groups, check_capacity, get_at
 from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.core.arguments import Numbers, converted, count, floats, numeric
+from lstd_jax.core.float64 import cast, in_float64, unrounded, via_float64, wide
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, RIDGE
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
@@ -21,8 +22,8 @@ from lstd_jax.core.tracing import Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.solvers import Solution, solve
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
+from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.sums import Sums
 from lstd_jax.ope.choices import Choices, Target
 from lstd_jax.ope.mistakes import warn_if_actions_are_ignored, warn_if_numbered_from_one
 from lstd_jax.ope.problem import Problem, problem_for
@@ -52,11 +53,11 @@ class QFit(Jittable):
     target: Target | None
     gamma: Float[Array, ""]
     given_ridge: Float[Array, ""] | None
-    statistics: LSTDStatistics
+    sums: Sums
     summary: Float[Array, " dim+2"]
     # For sparse features, the weights of the chance that a path never leaves the data.
     support_weights: Float[Array, "actions capacity"] | None
-    # If `statistics` are over states, what a unit of reward in each pair adds to its state's.
+    # If `sums` are over states, what a unit of reward in each pair adds to its state's.
     pair_shares: Float[Array, "actions capacity"] | None
 
     def __call__(self, observations: Numbers, actions: Numbers) -> Float[Array, "..."]:
@@ -94,16 +95,25 @@ def _expected(q: QFit, choices: Choices, states: Array) -> Float[Array, " rows"]
 
 def adjoint(q: QFit, start: Float[Array, "actions capacity"]) -> Float[Array, "actions capacity"]:
     """A⁻ᵀu, for the mean features u at the starts. It is the gradient of u·β in b."""
-    tabled, statistics = q.pair_shares is not None, q.statistics
+    tabled = q.pair_shares is not None
     ridge, goal = (None, start.sum(0)) if tabled else (q.given_ridge, start.ravel())
 
-    def estimate(change: Array) -> Array:
-        vector = statistics.vector.plus(statistics.whiten(change))
-        changed = dataclasses.replace(statistics, vector=vector)
-        return (goal * solve(changed, q.features, ridge).weights).sum()
+    def solved(sums: Sums) -> Array:
+        sums = dataclasses.replace(sums, transposed=sums.transposed.T, vector=wide(goal))
+        return solve(sums, q.features, ridge, goal.dtype).weights
 
-    gradient = jax.grad(estimate)(jnp.zeros_like(goal))
+    gradient = via_float64(solved, goal.dtype)(q.sums)
     return q.pair_shares * gradient if tabled else gradient.reshape(start.shape)
+
+
+@jax.jit
+def solved_again(q: QFit, features: FeatureMap, ridge: Array) -> QFit:
+    """The fit of another size or ridge, from the same pass over the data."""
+    dtype = q.weights.dtype
+    found = via_float64(solve, dtype)(q.sums, features, ridge, dtype)
+    weights = jnp.where(found.status == Status.OK, found.weights, jnp.nan).reshape(q.weights.shape)
+    solved = dataclasses.replace(q, weights=weights, ridge=found.ridge, status=found.status)
+    return dataclasses.replace(solved, features=features, given_ridge=found.ridge)
 
 
 def as_observations(q: QFit, observations: Numbers) -> Float[Array, "... dim"]:
@@ -203,7 +213,7 @@ def lstdq(
     num_actions = None if num_actions is None else count("num_actions", num_actions)
     gamma, ridge, asked = GAMMA.check(gamma), RIDGE.check(ridge), Target(target, num_actions, key)
     problem = problem_for(data, asked, gamma)
-    q = fit(as_features(features), problem, ridge, asked)
+    q = fit(as_features(features), problem, ridge, asked, gamma)
     warn_if_numbered_from_one(problem)
     warn_if_actions_are_ignored(q.features, problem)
     return q
@@ -219,8 +229,14 @@ def problem_of(q: QFit, data: Transitions) -> Problem:
     return problem_for(data, q.target, q.gamma)
 
 
-def fit(features: FeatureMap, problem: Problem, ridge: Any, target: Target | None = None) -> QFit:
-    """`lstdq`, once the target's choices are known."""
+def fit(
+    features: FeatureMap,
+    problem: Problem,
+    ridge: Any,
+    target: Target | None = None,
+    gamma: Any = None,
+) -> QFit:
+    """`lstdq`, once the target's choices are known. `gamma` is the problem's, before rounding."""
     dim, taken = problem.episodes.steps.state.shape[1], problem.taken
     if taken.actions is not None:
         dim += taken.actions.shape[-1]
@@ -232,29 +248,35 @@ def fit(features: FeatureMap, problem: Problem, ridge: Any, target: Target | Non
     features = features.for_dimension(dim)
     if not (tabled := is_large_table(features, problem)):
         check_capacity(features, taken.probabilities.shape[1])
-    return dataclasses.replace(fit_as(features, problem, ridge, tabled=tabled), target=target)
+    gamma = problem.episodes.gamma if gamma is None else unrounded(gamma)
+    q = fit_as(features, problem, gamma, ridge, tabled=tabled)
+    return dataclasses.replace(q, target=target)
 
 
 @functools.partial(jax.jit, static_argnames="tabled")
-def fit_as(features: FeatureMap, problem: Problem, ridge: Array | None, *, tabled: bool) -> QFit:
+def fit_as(
+    features: FeatureMap, problem: Problem, gamma: Any, ridge: Array | None, *, tabled: bool
+) -> QFit:
     """The fit, by way of the states' values if it is `tabled`."""
     episodes = problem.episodes
     table = Table.of(features, problem, ridge) if tabled else None
 
-    def solved(reward: Array) -> tuple[LSTDStatistics, Solution]:
+    solver = in_float64(_solved, episodes.steps.state.dtype)
+
+    def solved(reward: Array) -> tuple[Sums, Solution]:
         paid = problem.with_steps(reward=reward)
         if table is None:
-            return _solved(features, *_equations_of(paid), ridge)
-        statistics, found = _solved(features, *table.equations(paid), None)
-        return statistics, table.backed_up(found, paid)
+            return solver(features, *_equations_of(paid), gamma, ridge)
+        sums, found = solver(features, *table.equations(paid), gamma, None)
+        return sums, table.backed_up(found, paid)
 
     support_weights = None
     if isinstance(features, SparseFeatureMap):
         both = jax.lax.map(solved, jnp.stack([episodes.steps.reward, 1 - episodes.steps.discount]))
-        statistics, found = jax.tree.map(lambda x: x[0], both)
+        sums, found = jax.tree.map(lambda x: x[0], both)
         support_weights = both[1].weights[1].reshape(-1, features.capacity)
     else:
-        statistics, found = solved(episodes.steps.reward)
+        sums, found = solved(episodes.steps.reward)
 
     valid = RIDGE.holds(ridge) & (table is None or table.fits)
     status = most_severe(
@@ -272,7 +294,7 @@ def fit_as(features: FeatureMap, problem: Problem, ridge: Array | None, *, table
         target=None,
         gamma=episodes.gamma,
         given_ridge=ridge,
-        statistics=statistics,
+        sums=sums,
         summary=episodes.summary,
         support_weights=support_weights,
         pair_shares=None if table is None else table.pair_shares,
@@ -297,12 +319,19 @@ def _equations_of(problem: Problem) -> tuple[Any, Array, Array]:
 
 
 def _solved(
-    features: FeatureMap, steps: Any, action: Array, shares: Array, ridge: Array | None
-) -> tuple[LSTDStatistics, Solution]:
+    features: FeatureMap,
+    steps: Any,
+    action: Array,
+    shares: Array,
+    gamma: Array,
+    ridge: Array | None,
+) -> tuple[Sums, Solution]:
+    weight, survival = wide((steps.weight, steps.survival))
+    steps = dataclasses.replace(steps, weight=weight, discount=survival * gamma)
     groups = Groups.of(steps, action, shares.shape[1])
 
     def policy(carry: None, index: Array, *_: Any) -> tuple[None, Array]:
         return None, shares.at[get_at(groups.rows, index)].get(mode="clip").T
 
-    statistics, _ = LSTDQ.of(features, groups).summed(policy, None)
-    return statistics, solve(statistics, features, ridge)
+    sums, _ = LSTDQ.of(features, groups, gamma).summed(policy, None)
+    return sums, cast(solve(sums, features, ridge, steps.state.dtype), steps.state.dtype)

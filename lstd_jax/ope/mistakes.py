@@ -22,7 +22,7 @@ def warn_if_shuffled(episodes: Episodes) -> None:
     if is_traced(episodes):
         return
     episodes = jax.device_get(episodes)
-    first, terminated = episodes.first[episodes.live], episodes.survival[episodes.live] == 0
+    first, terminated = episodes.first[episodes.live], episodes.steps.survival[episodes.live] == 0
     if (first & ~terminated)[:-1][first[1:]].sum() > len(first) / 2:
         _warn(
             "Most transitions do not lead to the following one, so each counts as an episode and "

@@ -27,13 +27,11 @@ class Episodes(NamedTuple):
     Attributes:
         first: Where an episode starts.
         continues: 1 where a step follows the one before it, or is padding, and otherwise 0.
-        survival: A step's own discount, as a chance of going on: 0 if it terminates.
     """
 
     steps: TransitionBlock
     first: Bool[Array, " rows"]
     continues: Float[Array, " rows"]
-    survival: Float[Array, " rows"]
     gamma: Float[Array, ""]
     status: Int[Array, ""]
 
@@ -49,7 +47,7 @@ class Episodes(NamedTuple):
         assert continues is not None
         first = continues == 0 if first is None else first
         status = stream.requiring(GAMMA.holds(gamma)).status
-        return cls(steps, first, continues, before.read(data, one)[0].discount, gamma, status)
+        return cls(steps, first, continues, gamma, status)
 
     @property
     def live(self) -> Bool[Array, " rows"]:

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.one_hot import OneHot
-from lstd_jax.learners.solvers import Solution
+from lstd_jax.learners.solve import Solution
 from lstd_jax.linalg.summation import segment_sum
 from lstd_jax.ope.problem import Problem
 
@@ -87,7 +87,9 @@ class Table(NamedTuple):
         steps = problem.episodes.steps
         shares = (problem.taken.probabilities * self.pair_shares.T[self.cells[0]]).sum(1)
         seen, zero = dataclasses.replace(steps, weight=steps.weight * shares), 0 * self.unseen
-        unseen = type(steps)(self.examples, self.examples, zero, self.unseen, zero, zero, None)
+        unseen = type(steps)(
+            self.examples, self.examples, zero, self.unseen, zero, zero, zero, None
+        )
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), seen, unseen)
         return both, jnp.zeros(len(both.weight), jnp.int32), jnp.ones_like(both.weight)[:, None]
 

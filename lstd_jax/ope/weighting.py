@@ -148,7 +148,9 @@ def corrected(
     def refitted() -> Array:
         def without(values: Array, left_out: Array) -> Array:
             others = problem.with_steps(weight=fitted.episodes.steps.weight * (fold != left_out))
-            refit = fit_as(q.features, others, q.given_ridge, tabled=q.pair_shares is not None)
+            refit = fit_as(
+                q.features, others, q.gamma, q.given_ridge, tabled=q.pair_shares is not None
+            )
             mine = (fold == left_out) & is_usable(refit.status)
             return jnp.where(mine, values_of(refit, problem), values)
 
@@ -205,11 +207,11 @@ def weighted(
     rows, start = len(time), episodes.first * steps.weight
     start = divided(start, start.sum())
     # The product of the ratios is the eligibility trace of a feature that marks the starts.
-    onward = steps.ratio * episodes.survival
+    onward = steps.ratio * steps.survival
     decay = episodes.continues * jnp.where(episodes.live, onward, 1)
     product = eligibility_traces(start[:, None], decay, onward, jnp.zeros(1, start.dtype))[0]
     before = episodes.live * (start + episodes.continues * jnp.roll(product[:, 0], 1))
-    after, survival = before * steps.ratio, episodes.survival
+    after, survival = before * steps.ratio, steps.survival
     powers = episodes.gamma ** jnp.arange(rows, dtype=start.dtype)
 
     def total(counts: Rows) -> tuple[Array, tuple[Array, ...]]:

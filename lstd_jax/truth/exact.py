@@ -16,7 +16,7 @@ from lstd_jax.envs.base.standard import standard_policies
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.linalg.products import product
-from lstd_jax.linalg.solve import inverse_of, probes, stretch
+from lstd_jax.linalg.solve import inverse_of, probes
 from lstd_jax.mdp import finite
 from lstd_jax.mdp.solving import checked_gamma, distributions, solve, unless_nan
 from lstd_jax.value import ValueFunction
@@ -227,11 +227,13 @@ def _fixed_point(exact: Exact, features: FeatureMap, trace_decay: Array) -> Valu
         basis.T * exact.distribution, finite.accumulate(chain, steps, gamma * trace_decay)
     )
     inverse = inverse_of(system[:, :-1] + jnp.diag(null))
-    solution, noise = inverse(system[:, -1]), inverse(probes(len(null), basis.dtype))
-    error_ratio = 10 * jnp.finfo(basis.dtype).eps * stretch(inverse(noise), noise)
+    solution, noise = inverse(system[:, -1]), inverse(probes(len(null)).astype(basis.dtype))
+    error_ratio = (
+        10 * jnp.finfo(basis.dtype).eps * jnp.linalg.norm(inverse(noise)) / jnp.linalg.norm(noise)
+    )
     status = most_severe(
         flag(Status.INVALID, ~TRACE_DECAY.holds(trace_decay) | ~GAMMA.holds(gamma)),
         flag(Status.NONFINITE, ~jnp.isfinite(system).all()),
-        flag(Status.SINGULAR, error_ratio >= 1),
+        flag(Status.SINGULAR, ~(error_ratio < 1)),
     )
     return ValueFunction(features, product(weights, solution), status=status)

@@ -49,7 +49,9 @@ TRANSFORMED = {
     "grad of vmap": lambda f: jax.jit(jax.grad(lambda x: jax.vmap(f)(SCALES, x).sum()))(RIDGES),
     "hessian": lambda f: jax.jit(jax.hessian(f, 1))(ONE, RIDGES[1]),
     "checkpoint": lambda f: jax.jit(jax.grad(jax.checkpoint(f), 1))(ONE, RIDGE),
-    "psum under vmap": lambda f: jax.jit(jax.vmap(lambda x: f(x, RIDGE, "x"), 0, None, "x"))(SCALES),
+    "psum under vmap": lambda f: jax.jit(jax.vmap(lambda x: f(x, RIDGE, "x"), 0, None, "x"))(
+        SCALES
+    ),
     "shard_map": lambda f: jax.jit(sharded(lambda x: f(x[0], RIDGE)[None]))(SCALES),
     "psum under shard_map": lambda f: jax.jit(sharded(lambda x: f(x[0], RIDGE, "x"), jax.P()))(
         SCALES

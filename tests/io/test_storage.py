@@ -143,10 +143,10 @@ def test_version_1_states_on_a_join_of_tilings_carry_on_with_new_learners(dtype,
 
 
 def test_a_field_with_a_default_may_be_absent_from_a_file(path):
-    lj.save(path, lj.LSTD(BUMPS, gamma=0.9, whiten=False))
-    assert lj.load(path).whiten is False
-    rewrite(path, "manifest.json", lambda content: content.replace(b', "whiten": false', b""))
-    assert lj.load(path).whiten is True
+    lj.save(path, lj.LSTD(BUMPS, gamma=0.9, emphatic=True))
+    assert lj.load(path).emphatic is True
+    rewrite(path, "manifest.json", lambda content: content.replace(b', "emphatic": true', b""))
+    assert lj.load(path).emphatic is False
 
 
 def test_a_list_of_a_million_floats_round_trips(path, monkeypatch):
@@ -231,7 +231,11 @@ def test_version_1_took_the_parameters_behind_a_networks_method_from_like(path):
     method = nnx.Linear(1, 3, rngs=nnx.Rngs(0)).__call__
     # To version 1, a method was a plain function like this one.
     lj.save(path, value := lj.ValueFunction(lambda x: method(x), [1.0, 2.0, 3.0]))
-    rewrite(path, "manifest.json", lambda text: text.replace(b'"version": 2', b'"version": 1'))
+    rewrite(
+        path,
+        "manifest.json",
+        lambda text: text.replace(b'"version": %d' % VERSION, b'"version": 1'),
+    )
     np.testing.assert_allclose(lj.load(path, like=method)(POINTS), value(POINTS))
 
 

@@ -131,7 +131,6 @@ def bayesian(given, *, drifts):
 LEARNERS = {
     "LSTD": taking(lj.LSTD, "trace_decay", "forgetting"),
     "LSTD, ridge": taking(lj.LSTD, "trace_decay", "forgetting", "ridge"),
-    "LSTD, unwhitened": taking(lj.LSTD, "trace_decay", "forgetting", "ridge", whiten=False),
     "BRM": taking(lj.BRM, "forgetting"),
     "RecursiveLSTD": taking(lj.RecursiveLSTD, "trace_decay", "forgetting"),
     "LSPE, ridge": taking(lj.LSPE, "trace_decay", "ridge"),
@@ -178,8 +177,11 @@ def learned(name, piece, features, rows, settings):
 encoded = jax.jit(lambda features, states: features(states) * features.in_use)
 
 
-def expected(name, case, fitted, found, ridge):
-    """The textbook values of the weighted states, and each one's age in spans of memory."""
+def expected(name, case, fitted, found, ridge, *, uneven=False):
+    """The textbook values of the weighted states, and each one's age in spans of memory.
+
+    If `uneven`, the default ridge is 1, 2 or 3 times as large from one feature to the next.
+    """
     live = case.rows["weight"] > 0
     rows = {key: np.float64(column[live]) for key, column in case.rows.items()}
     given = {key: float(number) for key, number in case.settings.items()}
@@ -203,17 +205,20 @@ def expected(name, case, fitted, found, ridge):
         drift = given["step_size"] * (name == "KTD")
         return here @ posteriors.long_run_mean(steps, given["ridge"] ** 0.5, drift), ages
 
+    # None to speak of, but for features that can be dependent beyond what float32 resolves.
+    smooth = isinstance(case.features, lj.features.ELM | lj.features.RBF)
+    squares = weight @ (here - (name == "average_reward") * here.mean(0)) ** 2
+    default = np.where(squares > 0, 1e-18 * squares, 1) + smooth * float(ridge)
+    default *= 1 + uneven * np.arange(len(default)) % 3
+
     if name == "average_reward":
-        return differential_values(case, here, there, rows, fitted, float(ridge)), 0 * ages
+        return differential_values(case, here, there, rows, fitted, default), 0 * ages
     if "," in name or name == "FPKF":
         ridges = np.full(here.shape[1], given["ridge"])
     elif name == "LSSVM":
         ridges = np.full(here.shape[1], given["ridge"] * given["forgetting"] ** len(here))
     else:
-        # None to speak of, but for features that can be dependent beyond what float32 resolves.
-        smooth = isinstance(case.features, lj.features.ELM | lj.features.RBF)
-        squares = weight @ here**2
-        ridges = np.where(squares > 0, 1e-14 * squares, 1) + smooth * float(ridge)
+        ridges = default
 
     if name == "lspi":
         return optimal_values(here, discount[:, None] * there, rows, ridges, found[live]), 0 * ages
@@ -306,7 +311,7 @@ def with_own_traces(name, given, *columns):
     return weights
 
 
-def differential_values(case, here, there, rows, gain, ridge):
+def differential_values(case, here, there, rows, gain, ridges):
     """Those of `average_reward`, or 0 if its `gain` is off by 1% of the mean |reward|."""
     weight, difference = rows["weight"] * rows["ratio"], here - there
     reward = rows["reward"] - rows["reward"][0]
@@ -315,13 +320,11 @@ def differential_values(case, here, there, rows, gain, ridge):
     traces = rows["ratio"][:, None] * here
     for t in range(1, len(here)):
         traces[t] += rows["ratio"][t] * float(case.settings["trace_decay"]) * traces[t - 1]
-    squares = rows["weight"] @ here**2
-    smooth = isinstance(case.features, lj.features.ELM | lj.features.RBF)
     weights = fixed_point(
         rows["weight"][:, None] * traces,
         difference - means[1],
         reward - means[2],
-        np.where(squares > 0, 1e-14 * squares, 1) + smooth * ridge,
+        ridges,
     )
     exact = rows["reward"][0] + means[2] - means[1] @ weights
     off = abs(exact - gain) > 0.01 * abs(rows["reward"]).mean()
@@ -360,20 +363,32 @@ def optimal_values(here, onward, rows, ridges, q):
 
 
 def outcome(name, kind, piece, seed, length):
-    """`"right"`, `"wrong"` or `"flagged"`, with the case's hardships and its error."""
+    """A verdict, with the case's hardships and its error.
+
+    A fit is "right", "wrong" or "flagged". One that is not right is "open" too if the data leave it
+    so: in exact arithmetic, a slightly different default ridge moves its values by over 1%.
+    """
     case = draw(seed, kind, length)
     fitted, found, ridge, status = jax.device_get(
         learned(name, piece, case.features, case.rows, case.settings)
     )
     assert found.dtype == np.float32
-    if status != lj.Status.OK:
-        return "flagged", case.hard, np.nan
+    if status == lj.Status.NOT_CONVERGED:
+        return "not converged", case.hard, np.nan
+
     with np.errstate(all="ignore"):
         exact, age = expected(name, case, fitted, found, ridge)
-    # States that are long forgotten no longer count.
-    exact, found = exact[age < 5], found[: len(age)][age < 5]
-    error = np.nanmax(np.abs(found - exact)) / max(np.nanmax(np.abs(exact)), 1e-30)
-    return "right" if error <= 0.01 else "wrong", case.hard, error
+
+        def error(values):
+            # States that are long forgotten no longer count.
+            gaps, scale = (abs(x)[age < 5] for x in (values[: len(age)] - exact, exact))
+            return np.nanmax(gaps) / max(np.nanmax(scale), 1e-30)
+
+        off = error(found) if status == lj.Status.OK else np.nan
+        if off <= 0.01:
+            return "right", case.hard, off
+        is_open = error(expected(name, case, fitted, found, ridge, uneven=True)[0]) > 0.01
+    return "open, " * bool(is_open) + ("flagged" if status else "wrong"), case.hard, off
 
 
 def programs(length):

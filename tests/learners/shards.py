@@ -11,10 +11,10 @@ from tests.learners.test_td import BOUNDS, TILES
 ROWS = 400
 SIGMOIDS = lj.features.ELM.sample(jax.random.key(0), BOUNDS, 10, capacity=12)
 LEARNERS = {
-    "whitened": lj.LSTD(SIGMOIDS, gamma=0.9, trace_decay=0.7),
-    "plain": lj.LSTD(SIGMOIDS, gamma=0.9, ridge=0.1, whiten=False, forgetting=0.999, prior=1.0),
+    "smooth": lj.LSTD(SIGMOIDS, gamma=0.9, trace_decay=0.7),
+    "forgetting": lj.LSTD(SIGMOIDS, gamma=0.9, ridge=0.1, forgetting=0.999, prior=1.0),
     "sparse": lj.LSTD(TILES, gamma=0.9, trace_decay=0.7, ridge=0.1, emphatic=True),
-    "qr": lj.BRM(SIGMOIDS, gamma=0.9, forgetting=0.999),
+    "brm": lj.BRM(SIGMOIDS, gamma=0.9, forgetting=0.999),
 }
 
 
@@ -87,7 +87,7 @@ def on_three_devices():
         few, many = (numbers_sent(program.jaxpr) for program in programs)
         assert m * m < few == many < 6 * m * m, (few, many)
 
-    learner, single = LEARNERS["whitened"], corners(np.float32)
+    learner, single = LEARNERS["smooth"], corners(np.float32)
     assert_is_one_fit(fit(learner, joined(single)), learner, single)
     single.reward[2, 7] = np.nan
     assert fit(learner, joined(single)).status == lj.Status.NONFINITE

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import lstd_jax as lj
-from lstd_jax.learners.statistics.online_ridge import OnlineRidge, most_top_ups
+from lstd_jax.learners.least_squares.online_ridge import OnlineRidge, most_top_ups
 from tests.learners.figure_one import episodes, figure_one, gaussian
 from tests.learners.test_lssvm import POINTS, dictionary, lssvm
 from tests.learners.test_lstd import awkward_rows
@@ -137,9 +137,8 @@ def test_no_more_top_ups_are_due_than_were_planned(dtype):
 
     def period(forgetting):
         def clock(steps):
-            rows, untouched = jnp.zeros((1, m + 1), dtype), jnp.ones(m, bool)
-            settings = {"ridge": dtype(1), "forgetting": forgetting, "forget_ridge": False}
-            return OnlineRidge.empty(m, dtype).learn(rows, steps, untouched, **settings).clock
+            given = steps, jnp.ones(m, bool), jnp.ones((), dtype), forgetting
+            return OnlineRidge.empty(m, dtype).upkeep(*given, forget_ridge=False).clock
 
         return jax.vmap(clock)(jnp.arange(1024, dtype=jnp.int32)).max() + 1
 

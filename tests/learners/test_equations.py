@@ -1,4 +1,6 @@
-"""The equations and the statistics by themselves, against NumPy."""
+"""The equations and the sums by themselves, against NumPy."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -6,14 +8,12 @@ import numpy as np
 import pytest
 
 import lstd_jax as lj
+from lstd_jax.core.float64 import wide
 from lstd_jax.learners import equations
 from lstd_jax.learners.blocks import Stream
-from lstd_jax.learners.solvers import solve
-from lstd_jax.learners.statistics import empty_statistics
-from lstd_jax.learners.statistics.qr import QRStatistics
-from lstd_jax.learners.statistics.sparse import encode_rows
-from lstd_jax.linalg.sparse import SparseRows, dense
-from lstd_jax.linalg.summation import Sum
+from lstd_jax.learners.solve import solve
+from lstd_jax.learners.sums import Sums, encode_rows
+from lstd_jax.linalg.sparse import SparseRows, dense, plus_outer
 
 RANDOM = np.random.default_rng(0)
 STEPS = 40
@@ -42,8 +42,8 @@ def test_td_features_and_traces(features):
 
 
 def test_padding_does_not_age_anything():
-    log_decay, weight = jax.jit(equations.forgetting_weights)(0.5, np.array([4.0, 0, 2, 3, 0]))
-    np.testing.assert_allclose([np.exp(log_decay), *weight], [1 / 8, 1, 0, 1, 3, 0])
+    kept, weight = jax.jit(equations.forgetting_weights)(0.5, np.array([4.0, 0, 2, 3, 0]))
+    np.testing.assert_allclose([kept, *weight], [1 / 8, 1, 0, 1, 3, 0])
 
 
 @pytest.mark.parametrize(
@@ -83,35 +83,44 @@ def test_sparse_rows_times_dense_ones_of_any_width(width, dtype):
     random = np.random.default_rng(0)
     left = SparseRows(random.integers(9, size=(20, 3)), random.random((20, 3), dtype), 9)
     right, weight = random.random((20, width), dtype), random.random(20, dtype)
-    found = jax.jit(Sum.plus_outer)(Sum.of(jnp.ones((9, width), dtype)), left, right, weight)
-    expected = 1 + (weight * np.asarray(dense(left), float).T) @ right
-    np.testing.assert_allclose(found.total, expected, rtol=8 * np.finfo(dtype).eps)
+    found = jax.jit(plus_outer)(jnp.ones((9, width)), left, right, weight)
+    expected = 1 + (weight * np.asarray(dense(wide(left))).T) @ right
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
-@pytest.mark.parametrize("kind", ["whitened", "as given", "sparse", "qr"])
-def test_statistics_add_decay_and_merge(kind):
-    features = TILES if kind == "sparse" else BUMPS
+def summed(features, weight):
+    data = lj.Transitions(
+        state=PATH[:-1], next_state=PATH[1:], reward=REWARD, weight=weight, discount=DISCOUNT
+    )
+    block, _ = Stream.before(data.state).read(data, jnp.ones(()))
+    ends = block.encode(functools.partial(encode_rows, features))
+    return Sums.empty(6).add_td(block, ends, 1.0, ends[0], block.weight)
 
+
+@both_kinds
+def test_sums_add_fade_and_merge(features):
     @jax.jit
     def merged(parts):
-        def summed(weight):
-            here = encode_rows(features, PATH[:-1])
-            differences = equations.td_features(here, encode_rows(features, PATH[1:]), DISCOUNT)
-            if kind == "qr":
-                return QRStatistics.empty(6, float).add(here, differences, REWARD, weight)
-            empty = empty_statistics(features, float, whiten=kind == "whitened")
-            return empty.add(here, here, differences, REWARD, weight)
-
-        each = jax.lax.map(summed, parts)
+        each = jax.lax.map(functools.partial(summed, features), parts)
         left, right, nothing = (jax.tree.map(lambda x, i=i: x[i], each) for i in range(3))
-        return solve(nothing.merge(left.decayed(jnp.log(0.25))).merge(right), features, 0.1)
+        return solve(nothing.merge(left.scaled(0.25)).merge(right), features, 0.1, float)
 
     left = PATH[:-1, 0] < 0.3
     weights, _, status = merged(WEIGHT * np.array([left, ~left, 0 * left]))
     here, there = np.asarray(features(PATH[:-1])), np.asarray(features(PATH[1:]))
     differences = here - DISCOUNT[:, None] * there
-    tests = (differences if kind == "qr" else here).T * WEIGHT * np.where(left, 0.25, 1)
+    tests = here.T * WEIGHT * np.where(left, 0.25, 1)
     np.testing.assert_allclose(
         weights, np.linalg.solve(tests @ differences + 0.1 * np.eye(6), tests @ REWARD)
     )
     assert status == lj.Status.OK
+
+
+@both_kinds
+def test_a_sketch_tells_the_scale_of_values_on_the_data(features):
+    weights = np.random.default_rng(1).normal(size=(6, 200))
+    values = np.asarray(features(PATH[:-1])) @ weights
+    mean = np.average(values, 0, WEIGHT)
+    exact = abs(mean) + 2 * np.sqrt(np.average((values - mean) ** 2, 0, WEIGHT))
+    ratios = jax.jit(summed)(features, WEIGHT).sketch.value_scales(weights) / exact
+    assert 0.5 < ratios.min() < ratios.max() < 2

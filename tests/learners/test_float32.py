@@ -14,7 +14,7 @@ LENGTH = 2**12
 QUICK = [("LSTD", "function", LENGTH), ("LSTD", "tiles", 1)]
 SLOW = [
     ("LSTD", "sigmoids", 1),
-    ("LSTD, unwhitened", "bumps", 32),
+    ("LSTD, ridge", "bumps", 32),
     ("BRM", "tiles", 1),
     ("RecursiveLSTD", "function", LENGTH),
     ("LSPE, ridge", "bumps", LENGTH),

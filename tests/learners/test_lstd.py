@@ -142,7 +142,7 @@ def shapes_in(jaxpr):
 def test_the_pass_is_not_batched_over_sizes_and_ridges():
     def batched_blocks(fn, *axes):
         shapes = shapes_in(jax.make_jaxpr(fn)(lj.Transitions(**awkward_rows()), *axes).jaxpr)
-        return {shape for shape in shapes if {7, 11} & set(shape) and max(shape) >= 1024}
+        return {shape for shape in shapes if {7, 11} & set(shape) and max(shape) > 800}
 
     def over_gammas(data, gammas):
         return jax.vmap(lambda gamma: learner(SINES, gamma).fit(data).weights)(gammas)

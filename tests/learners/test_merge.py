@@ -61,7 +61,7 @@ def test_all_reduce_under_vmap_equals_one_fit_and_reports_any_shards_fault(learn
 
 @pytest.mark.slow
 def test_all_reduce_along_two_axes_keeps_the_order_of_the_shards():
-    learner, shards = LEARNERS["qr"], picked(corners(), [0, 1, 2, 0, 2, 1])
+    learner, shards = LEARNERS["brm"], picked(corners(), [0, 1, 2, 0, 2, 1])
     fit = functools.partial(reduced, learner, axis_name=["host", "device"])
     for name in "device", "host":
         fit = jax.vmap(fit, out_axes=None, axis_name=name)
@@ -69,7 +69,7 @@ def test_all_reduce_along_two_axes_keeps_the_order_of_the_shards():
     assert_is_one_fit(jax.jit(fit)(grid), learner, shards)
 
 
-@pytest.mark.parametrize("name", ["sparse", "qr"])
+@pytest.mark.parametrize("name", ["sparse", "brm"])
 def test_updates_can_be_scanned_inside_shard_map(name):
     learner, split = LEARNERS[name], jax.P("shards")
 
@@ -82,7 +82,7 @@ def test_updates_can_be_scanned_inside_shard_map(name):
 
     mesh, data = jax.sharding.Mesh(jax.devices()[:1], "shards"), joined(corners())
     state = jax.eval_shape(jax.shard_map(fit, mesh=mesh, in_specs=split, out_specs=jax.P()), data)
-    assert state.statistics.sum_squares.shape == (learner.features.capacity,)
+    assert state.sums.vector.shape == (learner.features.capacity,)
 
 
 @pytest.mark.slow
@@ -114,7 +114,7 @@ def test_thousands_of_merges_stay_accurate_in_float32(kind):
 
 
 def test_a_shard_with_nan_spoils_the_merge_and_the_statistics():
-    learner, shards = LEARNERS["whitened"], corners()
+    learner, shards = LEARNERS["smooth"], corners()
     shards.state[2, 7] = np.nan
     first, _, last = states_of(learner, shards)
     for merged in learner.merge(first, last), learner.merge(last, first):
@@ -132,11 +132,10 @@ OTHER_UNITS = lj.features.ELM.sample(jax.random.key(1), BOUNDS, 10, capacity=12)
         ({"trace_decay": 0.5}, "other trace_decay than"),
         ({"features": OTHER_UNITS}, "other features than"),
         ({"features": SINES}, "made for 6 features"),
-        ({"whiten": False}, "make both with one learner"),
     ],
 )
 def test_states_of_other_learners_are_refused(change, message):
-    learner, data = LEARNERS["whitened"], picked(corners(), 0)
+    learner, data = LEARNERS["smooth"], picked(corners(), 0)
     stranger = lj.LSTD(**{"features": SIGMOIDS, "gamma": 0.9, "trace_decay": 0.7} | change)
     states = state_of(learner, data), state_of(stranger, data)
     for pair in states, states[::-1]:
@@ -145,6 +144,13 @@ def test_states_of_other_learners_are_refused(change, message):
     if "other" in message:
         merged = jax.jit(lj.LSTD.merge)(learner, *states)
         assert learner.solve(merged).status == lj.Status.INVALID
+
+
+def test_states_for_data_of_two_dtypes_are_refused():
+    learner = LEARNERS["smooth"]
+    states = (learner.init(picked(corners(dtype), 0)) for dtype in (np.float32, np.float64))
+    with pytest.raises(ValueError, match="from data of one dtype"):
+        learner.merge(*states)
 
 
 @pytest.mark.slow
@@ -169,7 +175,7 @@ def test_a_version_1_state_merges(name):
 def test_a_version_1_state_says_why_it_cannot_merge_with_forgetting():
     stored, _ = lj.load(make.HERE / "version1" / "brm.npz")
     learner = lj.BRM(stored["learner"].features, gamma=0.9, forgetting=0.9)
-    with pytest.raises(ValueError, match=r"state began in release 0.1.0"):
+    with pytest.raises(ValueError, match="state was made with other forgetting"):
         learner.merge(stored["state"], learner.init(stored["rest"]))
 
 
@@ -190,7 +196,7 @@ def by_loop(kind):
     return data, matrix, vector
 
 
-@pytest.mark.parametrize("kind", [lj.LSTD, functools.partial(lj.LSTD, whiten=False), lj.BRM])
+@pytest.mark.parametrize("kind", [lj.LSTD, lj.BRM])
 def test_statistics_and_the_prior_equal_a_loop(kind):
     data, matrix, vector = by_loop(kind)
     learner = kind(SINES, gamma=0.9, ridge=30.0, prior=PRIOR)

@@ -1,6 +1,5 @@
 """Choosing features for a target. The log has none of its returns, so the TD error decides."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +18,8 @@ from lstd_jax.evaluation.off_policy.question import Question
 from lstd_jax.evaluation.table import Table
 from lstd_jax.features import FeatureMap
 from lstd_jax.learners.equations import td_error
-from lstd_jax.learners.solvers import solve
 from lstd_jax.ope.direct_method import Findings, findings
-from lstd_jax.ope.fitting import QFit, fit
+from lstd_jax.ope.fitting import QFit, fit, solved_again
 from lstd_jax.ope.problem import Problem
 from lstd_jax.ope.weighting import values_of
 
@@ -114,7 +112,7 @@ def _fitted(
         settings = list(itertools.product(sizes[::-1], _RIDGES_PER_ROW))
         first, *others = ((family.sized(size), ridge * len(rows)) for size, ridge in settings)
         fits = [fit(first[0], problem, np.asarray(first[1], problem.episodes.gamma.dtype))]
-        fits += [_solved_again(fits[0], *each) for each in others]
+        fits += [solved_again(fits[0], *each) for each in others]
 
     weights = np.stack([np.atleast_2d(q.weights) for q in fits])
     # Generalised cross-validation: a fit draws its own errors towards 0.
@@ -135,15 +133,6 @@ def _fitted(
     error = float(np.nan_to_num(errors[best], nan=np.inf, posinf=np.inf))
     candidate = Candidate(family, sizes[best], problem, fits[best], len(rows), error)
     return candidate, pd.DataFrame(columns)
-
-
-@jax.jit
-def _solved_again(q: QFit, features: FeatureMap, ridge: Array) -> QFit:
-    """The fit of another size or ridge, from the same pass over the data."""
-    found = solve(q.statistics, features, ridge)
-    weights = jnp.where(found.status == Status.OK, found.weights, jnp.nan).reshape(q.weights.shape)
-    solved = dataclasses.replace(q, weights=weights, ridge=found.ridge, status=found.status)
-    return dataclasses.replace(solved, features=features, given_ridge=found.ridge)
 
 
 @jax.jit

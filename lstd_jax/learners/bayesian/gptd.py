@@ -1,29 +1,44 @@
 """Gaussian process temporal differences."""
 
+import dataclasses
+import functools
 from typing import Any, ClassVar
 
-import jax
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import compiled_update
-from lstd_jax.learners.bayesian.base import BayesianLearner, Posterior
+from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.noise import PendingEquation, decorrelate
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import td_features
-from lstd_jax.learners.statistics import square_capacity
-from lstd_jax.learners.statistics.qr import QRStatistics
+from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
+from lstd_jax.linalg.sparse import dense
 
 __all__ = ["GPTD"]
 
 
 @stored_as("gptd state")
-class GPTDState(Posterior):
-    """The equations without the prior, and so for any `noise`."""
+class GPTDState(eqx.Module):
+    """The normal equations without the prior, and so for any `noise`. The latest one waits."""
+
+    sums: Sums
+    pending: PendingEquation
+    stream: Stream
+
+    def completed(self) -> Sums:
+        """All the equations, if no step follows."""
+        row, weight = self.pending.row, self.pending.weight
+        sums = self.sums.plus(row[None, :-1], row[None, :-1], weight[None])
+        return dataclasses.replace(sums, vector=sums.vector + weight * row[-1] * row[:-1])
 
 
 @stored_as("gptd")
@@ -67,25 +82,29 @@ class GPTD(BayesianLearner):
         self.features, self.gamma, self.noise = as_features(features), gamma, noise
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> GPTDState:
-        m, dtype = square_capacity(self.features.for_dimension(states.shape[1])), states.dtype
-        statistics, pending = QRStatistics.empty(m, dtype), PendingEquation.empty(m, dtype)
-        return GPTDState(statistics, pending, Stream.before(states))
+        m = square_capacity(self.features, states.shape[1])
+        return GPTDState(Sums.empty(m), PendingEquation.empty(m), Stream.before(states))
 
     @compiled_update()
     def update(self, state: GPTDState, data: Transitions) -> GPTDState:
-        encode = jax.vmap(self._features_for(state).encode)
+        encode = functools.partial(encode_rows, self._features_for(state))
 
-        def learn(carry: Any, block: TransitionBlock) -> tuple[QRStatistics, PendingEquation]:
-            statistics, pending = carry
-            features, next_features = block.encode(encode)
-            differences = td_features(features, next_features, block.discount)
+        def learn(carry: Any, block: TransitionBlock) -> tuple[Sums, PendingEquation]:
+            sums, pending = carry
+            ends = block.encode(encode)
+            differences = td_features(*(wide(dense(x)) for x in ends), block.discount)
             rows = jnp.column_stack([differences, block.reward])
             rows, weight, pending = decorrelate(pending, rows, block)
-            return statistics.add(features, rows[:, :-1], rows[:, -1], weight), pending
+            block, rows = dataclasses.replace(block, reward=rows[:, -1]), rows[:, :-1]
+            return sums.add(block, ends, self.gamma, rows, weight).plus(rows, rows, weight), pending
 
-        start = state.statistics, state.pending
-        learned, stream = scan_blocks(learn, start, state.stream, data, self)
+        learned, stream = scan_blocks(learn, (state.sums, state.pending), state.stream, data, self)
         return GPTDState(*learned, stream)
 
-    def _scales(self) -> tuple[Any, Any]:
-        return self.noise**2, self.noise**2
+    def _mean(self, state: GPTDState, features: FeatureMap, dtype: Any) -> Solution:
+        return solve(state.completed(), features, jnp.float64(self.noise) ** 2, dtype)
+
+    def _precision_root(self, state: GPTDState, features: FeatureMap) -> Float[Array, "m m"]:
+        used, gram = features.in_use, state.completed().transposed
+        precision = jnp.where(used[:, None] & used, gram / jnp.float64(self.noise) ** 2, 0)
+        return jnp.linalg.cholesky(precision + jnp.eye(len(used))).T

@@ -4,39 +4,53 @@ import dataclasses
 import functools
 from typing import Annotated, Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import NON_NEGATIVE, Numbers
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.settings import Setting
+from lstd_jax.core.status import Status, flag
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import compiled_update
-from lstd_jax.learners.bayesian.base import BayesianLearner, Posterior
-from lstd_jax.learners.bayesian.drift import drifted, standard_prior
+from lstd_jax.learners.bayesian.base import BayesianLearner
+from lstd_jax.learners.bayesian.drift import drifted
 from lstd_jax.learners.bayesian.noise import PendingEquation
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import td_features
-from lstd_jax.learners.statistics import square_capacity
-from lstd_jax.learners.statistics.qr import QRStatistics
+from lstd_jax.learners.equations import root, td_features
+from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.sums import square_capacity
 from lstd_jax.learners.weights import encode_in_use
+from lstd_jax.linalg.solve import has_lost_pivot
+from lstd_jax.linalg.update import block_update
 
 __all__ = ["KTD"]
 
-# A block of b steps costs (m + b)³, and longer ones round worse.
+# A block of b steps costs (m + b)³.
 _BLOCK = 32
 
 
 @stored_as("ktd state")
-class KTDState(Posterior):
-    """Equations in the latest weights. They hold the prior, and are in units of their noise."""
+class KTDState(eqx.Module):
+    """Equations in the latest weights, in units of their noise. The latest one waits.
 
-    @property
-    def worn(self) -> Any:
-        # An update is then so small a share of the factor that its rounding is biased.
-        return self.statistics.updates > 1 / (8 * jnp.finfo(self.pending.row.dtype).eps)
+    Attributes:
+        factor: [R | q], the QR factor of the prior and of all the other equations.
+    """
+
+    factor: Float[Array, "m m+1"]
+    pending: PendingEquation
+    stream: Stream
+
+    def completed(self) -> Float[Array, "m m+1"]:
+        """The factor of all the equations, if no step follows."""
+        return block_update(self.factor, root(self.pending.weight) * self.pending.row[None])
 
 
 @stored_as("ktd")
@@ -83,27 +97,31 @@ class KTD(BayesianLearner):
         self.gamma, self.noise, self.drift = gamma, noise, drift
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> KTDState:
-        m, dtype = square_capacity(self.features.for_dimension(states.shape[1])), states.dtype
-        statistics, pending = standard_prior(m, dtype), PendingEquation.empty(m, dtype)
-        return KTDState(statistics, pending, Stream.before(states))
+        m = square_capacity(self.features, states.shape[1])
+        prior = jnp.eye(m, m + 1, dtype=jnp.float64)
+        return KTDState(prior, PendingEquation.empty(m), Stream.before(states))
 
     @compiled_update()
     def update(self, state: KTDState, data: Transitions) -> KTDState:
         encode = jax.vmap(functools.partial(encode_in_use, self._features_for(state)))
-        noise, drift = (x.astype(state.pending.row.dtype) for x in (self.noise, self.drift))
+        noise, drift = wide((self.noise, self.drift))
 
-        def learn(carry: Any, block: TransitionBlock) -> tuple[QRStatistics, PendingEquation]:
-            statistics, pending = carry
-            features, next_features = block.encode(encode)
-            differences = td_features(features, next_features, block.discount)
+        def learn(carry: Any, block: TransitionBlock) -> tuple[Array, PendingEquation]:
+            differences = td_features(*wide(block.encode(encode)), block.discount)
             rows = jnp.column_stack([differences, block.reward])
             block = dataclasses.replace(block, weight=block.weight / noise**2)
-            statistics, rows, weight, pending = drifted(statistics, pending, rows, block, drift)
-            return statistics.add(features, rows[:, :-1], rows[:, -1], weight), pending
+            factor, rows, pending = drifted(*carry, rows, block, drift)
+            return block_update(factor, rows), pending
 
-        start = state.statistics, state.pending
+        start = state.factor, state.pending
         learned, stream = scan_blocks(learn, start, state.stream, data, self, size=_BLOCK)
         return KTDState(*learned, stream)
 
-    def _scales(self) -> tuple[Any, Any]:
-        return 0.0, 1.0
+    def _mean(self, state: KTDState, features: FeatureMap, dtype: Any) -> Solution:
+        triangle, target = jnp.split(state.completed(), [features.capacity], axis=1)
+        singular = has_lost_pivot(jnp.diag(triangle), (triangle**2).sum(0), dtype)
+        weights, ridge = solve_triangular(triangle, target[:, 0]), self.noise**2
+        return Solution(weights, ridge, flag(Status.SINGULAR, singular))
+
+    def _precision_root(self, state: KTDState, features: FeatureMap) -> Float[Array, "m m"]:
+        return state.completed()[:, :-1]

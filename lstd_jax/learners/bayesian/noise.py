@@ -13,7 +13,7 @@ and these rows have independent noise, of variance 1/pₜ + γ²/wₜ₊₁. Tha
 weight, so the latest equation always waits. Where the stream breaks, wₜ stands in for wₜ₊₁.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -40,9 +40,9 @@ class PendingEquation(eqx.Module):
     next_variance: Float[Array, ""]
 
     @classmethod
-    def empty(cls, m: int, dtype: Any) -> Self:
+    def empty(cls, m: int) -> Self:
         """An equation of no weight."""
-        return cls(jnp.zeros(m + 1, dtype), jnp.zeros((), dtype), jnp.zeros((), dtype))
+        return cls(*(jnp.zeros(shape, jnp.float64) for shape in (m + 1, (), ())))
 
     @property
     def weight(self) -> Float[Array, ""]:

@@ -60,11 +60,12 @@ class TD(GradientLearner):
         return LazyTraces.at(weights) if self._defers else super()._begin(weights)
 
     def _learn(self, features: FeatureMap, iterate: Any, row: TransitionBlock) -> Any:
-        # A state from format version 1 on a join of tilings is dense, and goes on that way.
-        if self._defers and isinstance(iterate, LazyTraces):
-            assert isinstance(features, SparseFeatureMap)
-            return iterate.learn(features, row, jnp.asarray(self.step_size, row.reward.dtype))
-        return super()._learn(features, iterate, row)
+        if not isinstance(iterate, LazyTraces):
+            return super()._learn(features, iterate, row)
+        if not self._defers:
+            raise ValueError("state must come from this learner's init or update, not another's")
+        assert isinstance(features, SparseFeatureMap)
+        return iterate.learn(features, row, jnp.asarray(self.step_size, row.reward.dtype))
 
     @property
     def _defers(self) -> bool:

@@ -1,42 +1,39 @@
 """LSTD for tasks that never end: the reward per step, and the values relative to it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, is_traced
+from lstd_jax.core.float64 import in_float64, via_float64, wide
 from lstd_jax.core.padding import is_eager, pieces
-from lstd_jax.core.status import Status, flag, most_severe
+from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.time_major import warn_if_out_of_order
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.features.base import FeatureMap, SparseFeatureMap
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.centered import Centered
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import value_function
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks, sparing_traces
 from lstd_jax.learners.equations import eligibility_traces
 from lstd_jax.learners.least_squares.lstd import LSTD
-from lstd_jax.learners.solvers import solve
-from lstd_jax.learners.statistics import empty_statistics
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
-from lstd_jax.learners.statistics.sparse import NEGLIGIBLE
+from lstd_jax.learners.sketch import Sketch
+from lstd_jax.learners.solve import solve
+from lstd_jax.learners.sums import Ends, Sums, encode_rows, square_capacity
 from lstd_jax.linalg.products import product
-from lstd_jax.linalg.summation import Sum
+from lstd_jax.linalg.sparse import dense
 from lstd_jax.value import ValueFunction
 
 __all__ = ["average_reward"]
 
-Sums = tuple[LSTDStatistics, Float[Array, " capacity"]]
-
-_LEAST_SPREAD = 0.01
-"""The `spread` that the whitening of a float32 table starts from. Its entries are 1."""
+Carry = tuple[Sums, Float[Array, " capacity"]]
 
 
 @stored_as("average reward")
@@ -122,55 +119,53 @@ def average_reward(
     if is_eager(settings, data) and (need := settings._need_for_order()):
         warn_if_out_of_order(data, *need)
 
-    def in_pieces(update: Callable[..., Any], carry: Any) -> Any:
+    def in_pieces(update: Callable[..., Any], carry: Any, *given: Any) -> Any:
         progress = carry, Stream.before(data.state)
         for piece in pieces(data, mapped.dim) if is_eager(settings, data) else [data]:
-            progress = update(settings, *progress, piece)
+            progress = _compiled(update, dtype, settings, *progress, piece, *given)
         return progress
 
     dtype = data.state.dtype
-    zeros: Any = np.zeros(mapped.capacity, dtype)
-    spread = _LEAST_SPREAD * _is_float32_table(mapped, dtype)
-    statistics = empty_statistics(Centered(mapped, zeros), dtype, spread=spread)
-    mean, _ = in_pieces(_average, _Mean.empty(2 * mapped.capacity + 1, dtype))
-    (statistics, _), stream = in_pieces(functools.partial(_sum, mean), (statistics, zeros))
-    return _solve(settings, mean, statistics, stream)
+    mean, blank = _compiled(_begin, dtype, settings)
+    mean, _ = in_pieces(_average, mean)
+    (sums, _), stream = in_pieces(_sum, blank, mean)
+    return _result(settings, mean, sums, stream)
+
+
+class _CentredSketch(Sketch):
+    centred: ClassVar[bool] = True
 
 
 class _Mean(NamedTuple):
-    """A weighted mean of rows [φ | d | r], as one of them and the mean deviation from it.
+    """The means of φ, d and r under the weights w·ρ.
 
-    A constant column then centres to exactly 0, and a large offset leaves no rounding behind.
-    Differences have no offset, and are taken from 0 so that small ones keep their digits.
+    Attributes:
+        first_reward: Rewards are summed less this one, so that constant ones centre to exactly 0.
+        largest_reward: In absolute value.
     """
 
-    first: Array
-    deviations: Sum
-    weight: Sum
+    first_reward: Array
+    largest_reward: Array
+    sums: tuple[Array, Array, Array]
+    weight: Array
 
-    @classmethod
-    def empty(cls, columns: int, dtype: Any) -> Self:
-        zeros = jnp.zeros(columns, dtype)
-        return cls(zeros, Sum.of(zeros), Sum.of(jnp.zeros((), dtype)))
+    def add(self, columns: tuple[Array, Array, Array], weight: Float[Array, " steps"]) -> Self:
+        features, differences, reward = columns
+        first = jnp.where(self.weight > 0, self.first_reward, reward[weight.argmax()])
+        columns = features, differences, reward - first
+        sums = jax.tree.map(lambda total, x: total + product(weight, x), self.sums, columns)
+        return type(self)(
+            first,
+            jnp.maximum(self.largest_reward, abs(reward).max()),
+            sums,
+            self.weight + weight.sum(),
+        )
 
-    def add(self, rows: Float[Array, "steps columns"], weight: Float[Array, " steps"]) -> Self:
-        features, differences, reward = _split(rows[weight.argmax()])
-        first = jnp.hstack([features, 0 * differences, reward])
-        first = jnp.where(self.weight.total > 0, self.first, first)
-        deviations = self.deviations.plus(product(weight, rows - first))
-        return type(self)(first, deviations, self.weight.plus(weight.sum()))
-
-    def subtracted_from(self, rows: Any) -> Array:
-        weight = self.weight.total
-        return rows - self.first - self.deviations.total / jnp.where(weight > 0, weight, 1)
-
-
-def _is_float32_table(features: FeatureMap, dtype: Any) -> bool:
-    """Whether the centred features are dependent but for rounding that could move the values.
-
-    Each tiling then sums to noise, which whitening must not stretch and a ridge must outweigh.
-    """
-    return isinstance(features, SparseFeatureMap) and jnp.finfo(dtype).bits < 64
+    @property
+    def means(self) -> tuple[Array, Array, Array]:
+        weight = jnp.where(self.weight > 0, self.weight, 1)
+        features, differences, reward = (total / weight for total in self.sums)
+        return features, differences, self.first_reward + reward
 
 
 def _ends(data: Transitions) -> Any:
@@ -178,52 +173,62 @@ def _ends(data: Transitions) -> Any:
     return (data.weight != 0) & (data.terminated | discounted)
 
 
-def _joined(settings: LSTD, block: TransitionBlock) -> Float[Array, "steps columns"]:
-    """[φ | d | r]."""
-    features, next_features = block.encode(jax.vmap(settings.features.encode))
-    return jnp.column_stack([features, features - next_features, block.reward])
+@functools.partial(jax.jit, static_argnums=[0, 1])
+def _compiled(step: Callable[..., Any], dtype: Any, *arguments: Any) -> Any:
+    return in_float64(step, dtype)(*arguments)
 
 
-def _split(rows: Array) -> tuple[Array, Array, Array]:
-    features, differences = jnp.split(rows[..., :-1], 2, axis=-1)
-    return features, differences, rows[..., -1]
+def _begin(settings: LSTD) -> tuple[_Mean, Carry]:
+    sums = Sums.empty(square_capacity(settings.features, settings.features.dim), _CentredSketch)
+    zeros, zero = sums.vector, sums.sketch.additions
+    return _Mean(zero, zero, (zeros, zeros, zero), zero), (sums, zeros)
 
 
-@jax.jit
+def _encoded(
+    features: FeatureMap, block: TransitionBlock
+) -> tuple[Ends, tuple[Array, Array, Array]]:
+    """φ and φ′ as they come, and then φ, d and r written out in float64."""
+    ends = block.encode(functools.partial(encode_rows, features))
+    here, there = (wide(dense(x)) for x in ends)
+    return ends, (here, here - there, block.reward)
+
+
 def _average(
     settings: LSTD, mean: _Mean, stream: Stream, data: Transitions
 ) -> tuple[_Mean, Stream]:
     def learn(mean: _Mean, block: TransitionBlock) -> _Mean:
-        return mean.add(_joined(settings, block), block.weight * block.ratio)
+        return mean.add(_encoded(settings.features, block)[1], block.weight * block.ratio)
 
     return scan_blocks(learn, mean, stream, data, settings)
 
 
-@jax.jit
 def _sum(
-    mean: _Mean, settings: LSTD, sums: Sums, stream: Stream, data: Transitions
-) -> tuple[Sums, Stream]:
-    def learn(sums: Sums, block: TransitionBlock) -> Sums:
-        statistics, trace = sums
-        features, differences, reward = _split(mean.subtracted_from(_joined(settings, block)))
+    settings: LSTD, carry: Carry, stream: Stream, data: Transitions, mean: _Mean
+) -> tuple[Carry, Stream]:
+    def learn(carry: Carry, block: TransitionBlock) -> Carry:
+        (sums, trace), (ends, columns) = carry, _encoded(settings.features, block)
+        features, differences, reward = jax.tree.map(jnp.subtract, columns, mean.means)
         traces, trace = eligibility_traces(features, block.trace_decay, block.ratio, trace)
-        return statistics.add(features, traces, differences, reward, block.weight), trace
+        sums = sums.add(dataclasses.replace(block, reward=reward), ends, 1, traces, block.weight)
+        return sums.plus(differences, traces, block.weight), trace
 
     stream = stream.requiring(~_ends(data).any() & (settings.trace_decay < 1))
-    return scan_blocks(sparing_traces(learn, settings.trace_decay), sums, stream, data, settings)
+    return scan_blocks(sparing_traces(learn, settings.trace_decay), carry, stream, data, settings)
+
+
+def _solve(settings: LSTD, mean: _Mean, sums: Sums, dtype: Any) -> tuple[Array, ...]:
+    centre, difference, reward = mean.means
+    weights, ridge, status = solve(sums, settings.features, settings.ridge, dtype)
+    gain = reward - product(difference, weights)
+    # No policy earns that. The correction has magnified something, and so its rounding too.
+    impossible = flag(Status.SINGULAR, abs(gain) > 2 * mean.largest_reward)
+    status = most_severe(status, impossible, flag(Status.NO_DATA, mean.weight == 0))
+    return gain, centre, weights, ridge, status
 
 
 @jax.jit
-def _solve(settings: LSTD, mean: _Mean, statistics: Any, stream: Stream) -> AverageReward:
-    mean_features, mean_difference, mean_reward = _split(-mean.subtracted_from(0))
-    centered = Centered(settings.features, mean_features)
-    weights, ridge, status = solve(
-        statistics,
-        centered,
-        settings.ridge,
-        least=NEGLIGIBLE * _is_float32_table(settings.features, mean_features.dtype),
-        offsets=None if centered.same_units else jnp.sqrt(mean.weight.total) * mean_features,
-    )
-    status = most_severe(status, flag(Status.NO_DATA, mean.weight.total == 0))
-    value = value_function(settings, centered, stream, weights, ridge, status)
-    return AverageReward(mean_reward - product(mean_difference, value.weights), value)
+def _result(settings: LSTD, mean: _Mean, sums: Sums, stream: Stream) -> AverageReward:
+    dtype = stream.position.dtype
+    gain, centre, *solution = via_float64(_solve, dtype)(settings, mean, sums, dtype)
+    value = value_function(settings, Centered(settings.features, centre), stream, *solution)
+    return AverageReward(jnp.where(is_usable(value.status), gain, jnp.nan), value)

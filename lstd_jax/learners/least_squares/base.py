@@ -13,28 +13,46 @@ from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers, is_traced, real
 from lstd_jax.core.axes import from_shard, last_shard, stacked, varying_like
+from lstd_jax.core.float64 import in_float64, via_float64
 from lstd_jax.core.status import Status
 from lstd_jax.core.tracing import select
-from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.features.join import SparseJoin
-from lstd_jax.learners.base import StreamLearner, features_of_state, require_state
+from lstd_jax.learners.base import (
+    StreamLearner,
+    dtype_of,
+    features_of_state,
+    require_state,
+    value_function,
+)
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.least_squares.provenance import Provenance
+from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.sums import Sums
+from lstd_jax.value import ValueFunction
 
 State = TypeVar("State", bound=Any)
 
 
 class SummingLearner(StreamLearner[State]):
-    """A learner whose state has `statistics`, a `stream` and a `provenance`.
-
-    A state from format version 1 has `None` for the last, and is taken on trust.
-    """
+    """A learner whose state has `sums`, a `stream` and a `provenance`."""
 
     features: eqx.AbstractVar[FeatureMap]
+    ridge: eqx.AbstractVar[Any]
     forgetting: eqx.AbstractVar[Any]
+    prior: eqx.AbstractVar[Any]
     mergeable: ClassVar[bool] = True
+    _in_float64: ClassVar[bool] = True
     _state_type: ClassVar[type]
+
+    @jax.jit
+    def solve(self, state: State) -> ValueFunction:
+        features, dtype = self._features_for(state), dtype_of(self, state)
+        solution = via_float64(self._solve, dtype)(state, features, dtype)
+        return value_function(self, features, state.stream, *solution)
+
+    def _solve(self, state: State, features: FeatureMap, dtype: Any) -> Solution:
+        prior = checked_prior(self.prior, features)
+        return solve(state.sums, features, self.ridge, dtype, prior)
 
     @jax.jit
     def statistics(self, state: State) -> tuple[Float[Array, "m m"], Float[Array, " m"]]:
@@ -54,7 +72,8 @@ class SummingLearner(StreamLearner[State]):
             >>> A.tolist(), b.tolist()
             ([[1.0, -0.5], [0.0, 0.5]], [0.0, 1.0])
         """
-        features, (matrix, vector) = self._features_for(state), state.statistics.system
+        features, dtype = self._features_for(state), dtype_of(self, state)
+        matrix, vector = via_float64(lambda x: (x.transposed.T, x.vector), dtype)(state.sums)
         used, sound = features.in_use, (state.stream.fault | features.status) == Status.OK
         system = jnp.where(used[:, None] & used, matrix, 0), jnp.where(used, vector, 0)
         return jax.tree.map(lambda x: jnp.where(sound, x, jnp.nan), system)
@@ -83,30 +102,24 @@ class SummingLearner(StreamLearner[State]):
             >>> learner.solve(learner.merge(first, second)).weights.round(2).tolist()
             [1.0, 2.0]
         """
-        self._features_for(state), self._features_for(other)
-        kinds = [
-            (type(x.statistics).__name__, x.stream.position.dtype.name) for x in (state, other)
-        ]
-        if kinds[0] != kinds[1]:
+        if (dtype := dtype_of(self, state)) != dtype_of(self, other):
             raise ValueError(
-                "state holds {} in {}, but other holds {} in {}; make both with one learner, "
-                "from data of one dtype".format(*kinds[0], *kinds[1])
+                f"state is for {dtype} data, but other is for {dtype_of(self, other)}; make both "
+                "from data of one dtype"
             )
-        merged, matches = self._merge(state, other)
-        for name, given, each in zip(["state", "other"], [state, other], matches, strict=True):
+        merged, matches = _compiled(SummingLearner._merge, self, state, other)
+        for name, each in zip(["state", "other"], matches, strict=True):
             if not is_traced(each) and (wrong := [x for x, same in each.items() if not same]):
-                cause = (
-                    "began in release 0.1.0, which did not record how far forgetting has gone"
-                    if given.provenance is None
-                    else f"was made with other {' and '.join(wrong)} than this learner has"
+                raise ValueError(
+                    f"{name} was made with other {' and '.join(wrong)} than this learner has, "
+                    "so its sums cannot be merged"
                 )
-                raise ValueError(f"{name} {cause}, so its sums cannot be merged")
         return merged
 
     def all_reduce(self, state: State, axis_name: Hashable) -> State:
         """`merge` of the states along a named axis of `jax.vmap` or `jax.shard_map`, in order.
 
-        Each shard sends a few m × m matrices, however many transitions it has seen. Solve the
+        Each shard sends one m × m matrix and some vectors, however many transitions it has seen. Solve the
         result, but go on updating each shard's own state: the result would count the past again in
         every shard.
 
@@ -128,9 +141,9 @@ class SummingLearner(StreamLearner[State]):
             >>> jax.vmap(fit, axis_name="shards", out_axes=None)(data).round(2).tolist()
             [1.0, 2.0]
         """
-        return self._all_reduce(state, tuple(axis_name) if type(axis_name) is list else axis_name)
+        axis_name = tuple(axis_name) if type(axis_name) is list else axis_name
+        return _compiled(SummingLearner._all_reduce, self, state, axis_name=axis_name)
 
-    @functools.partial(jax.jit, static_argnums=2)
     def _all_reduce(self, state: State, axis_name: Hashable) -> State:
         state = varying_like(state, jax.lax.axis_index(axis_name))
         last = last_shard(state.stream.started, axis_name)
@@ -140,30 +153,27 @@ class SummingLearner(StreamLearner[State]):
         valid = _all([self._matches(state), self._matches(witness)])
         fault = jax.lax.pmax(state.stream.requiring(valid).fault, axis_name)
 
-        log_decays = stacked(_log_decay(state)[None], axis_name)
-        later = jnp.arange(len(log_decays)) > jax.lax.axis_index(axis_name)
-        statistics = state.statistics.decayed(jnp.where(later, log_decays, 0).sum())
-        log_decay = jax.lax.psum(_log_decay(state), axis_name)
+        kept = stacked(state.provenance.kept(self.forgetting)[None], axis_name)
+        later = jnp.arange(len(kept)) > jax.lax.axis_index(axis_name)
+        sums = state.sums.scaled(jnp.where(later, kept, 1).prod())
+        sums, steps = jax.lax.psum((sums, state.provenance.steps), axis_name)
         fields, counts = self._own_fields(state)
         return dataclasses.replace(
             state,
-            statistics=statistics.all_reduce(axis_name),
+            sums=sums,
             stream=dataclasses.replace(stream, fault=fault),
-            provenance=provenance and dataclasses.replace(provenance, log_decay=log_decay),
+            provenance=dataclasses.replace(provenance, steps=steps),
             **from_shard(fields, last_shard(counts, axis_name), axis_name),
         )
 
-    @jax.jit
     def _merge(self, state: State, other: State) -> tuple[State, list[dict[str, Array]]]:
         state, other = varying_like((state, other), self)
         matches = [self._matches(state), self._matches(other)]
-        statistics = state.statistics.decayed(_log_decay(other)).merge(other.statistics)
+        sums = state.sums.scaled(other.provenance.kept(self.forgetting)).merge(other.sums)
         stream = state.stream.merge(other.stream).requiring(_all(matches))
         fields, counts = self._own_fields(other)
         latest = select(counts, fields, self._own_fields(state)[0])
-        log_decay = _log_decay(state) + _log_decay(other)
-        merged = self._combined(dataclasses.replace(state, **latest), statistics, stream, log_decay)
-        return merged, matches
+        return self._after(state, other.provenance.steps, sums, stream, **latest), matches
 
     @abc.abstractmethod
     def _own_fields(self, state: State) -> tuple[dict[str, Any], Bool[Array, ""]]:
@@ -171,34 +181,29 @@ class SummingLearner(StreamLearner[State]):
 
     def _matches(self, state: State) -> dict[str, Bool[Array, ""]]:
         """For each thing that the sums depend on, whether the state has this learner's."""
-        if state.provenance is None:
-            return {"forgetting": self.forgetting == 1}
-        ours = Provenance.of(self, self._features_for(state), state.stream)
-        return {
-            x: same | ~state.stream.started for x, same in ours.matches(state.provenance).items()
-        }
-
-    def _combined(self, state: State, statistics: Any, stream: Stream, log_decay: Array) -> State:
-        provenance = state.provenance and Provenance.of(
-            self, self._features_for(state), stream, log_decay
+        theirs = state.provenance
+        same = Provenance.of(self, self._features_for(state), state.stream, theirs.steps).matches(
+            theirs
         )
-        return varying_like(
-            dataclasses.replace(state, statistics=statistics, stream=stream, provenance=provenance)
-        )
+        same["forgetting"] &= ~jnp.isnan(theirs.kept(self.forgetting))
+        return {name: each | ~state.stream.started for name, each in same.items()}
 
-    def _after(self, state: State, data: Transitions, statistics: Any, stream: Stream) -> State:
-        """`state` with the sums and the stream that `data` led to."""
-        rate = 0 if self.forgetting is None else jnp.log(self.forgetting)
-        log_decay = _log_decay(state) + rate * jnp.count_nonzero(data.weight)
-        return self._combined(state, statistics, stream, log_decay)
+    def _after(self, state: State, steps: Array, sums: Sums, stream: Stream, **own: Any) -> State:
+        """`state`, with the fields that so many more weighted transitions led to."""
+        steps += state.provenance.steps
+        provenance = Provenance.of(self, self._features_for(state), stream, steps)
+        fields = {"sums": sums, "stream": stream, "provenance": provenance}
+        return varying_like(dataclasses.replace(state, **fields, **own))
 
     def _features_for(self, state: State) -> FeatureMap:
         require_state(state, self._state_type)
-        features = features_of_state(self.features, state.stream, len(state.statistics.sum_squares))
-        # In format version 1 every join was dense, and such a state's sums stay that way.
-        if state.provenance is None and isinstance(features, SparseJoin):
-            return features.as_dense()
-        return features
+        return features_of_state(self.features, state.stream, state.sums.vector.shape[-1])
+
+
+@functools.partial(jax.jit, static_argnums=0, static_argnames="axis_name")
+def _compiled(method: Any, learner: Any, *states: Any, **axis_name: Hashable) -> Any:
+    method = functools.partial(method, **axis_name)
+    return in_float64(method, dtype_of(learner, states[0]))(learner, *states)
 
 
 def checked_prior(prior: Numbers | None, features: FeatureMap) -> Any:
@@ -212,11 +217,6 @@ def checked_prior(prior: Numbers | None, features: FeatureMap) -> Any:
             f"like a value function's weights, but has shape {prior.shape}"
         )
     return prior
-
-
-def _log_decay(state: Any) -> Array:
-    none = jnp.zeros((), state.stream.position.dtype)
-    return none if state.provenance is None else state.provenance.log_decay
 
 
 def _all(tree: Any) -> Bool[Array, ""]:

@@ -5,41 +5,38 @@ import functools
 from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.settings import FORGETTING, GAMMA, RIDGE
-from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.features.base import FeatureMap, SparseFeatureMap
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update, value_function
+from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import forgetting_weights, td_features
 from lstd_jax.learners.least_squares.base import SummingLearner, checked_prior
 from lstd_jax.learners.least_squares.provenance import Provenance
-from lstd_jax.learners.solvers import solve
-from lstd_jax.learners.statistics import empty_statistics, square_capacity
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
-from lstd_jax.learners.statistics.qr import QRStatistics
-from lstd_jax.learners.statistics.sparse import encode_rows
-from lstd_jax.linalg.whitening import resolution
-from lstd_jax.value import ValueFunction
+from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
 
 __all__ = ["BRM"]
+
+_LEAST_LEAK = 2.0**-21
+"""Discounting fixes the level of the values only if rounding does not outweigh (1 − γ)²."""
 
 
 @stored_as("brm state")
 class BRMState(eqx.Module):
-    """The equations so far, and whether any of them fixes the level of the values."""
+    """The normal equations so far, and whether any of them fixes the level of the values."""
 
-    statistics: QRStatistics | LSTDStatistics
+    sums: Sums
     anchored: Bool[Array, ""]
     stream: Stream
-    provenance: Provenance | None = None
+    provenance: Provenance
 
 
 @stored_as("brm")
@@ -54,16 +51,14 @@ class BRM(SummingLearner[BRMState]):
     If next states are random, prefer `LSTD`: where a state has several possible
     successors, this minimum is biased towards values that are too smooth.
 
-    It keeps a QR factor, which is more accurate than the normal equations. Only tile and one-hot
-    features in float64 use the normal equations, which are far quicker for them. Only `solve` uses
-    the ridge and the features' `size`, so under `vmap` all ridges and sizes share one pass over the
-    data.
+    Only `solve` uses the ridge and the features' `size`, so under `vmap` all ridges and sizes share
+    one pass over the data.
 
     Args:
         features: A feature map φ, or a function or network that takes one observation.
         gamma: The discount factor γ.
-        ridge: The strength of the L2 regularisation. `None` uses the smallest ridge that keeps the
-            solve numerically stable.
+        ridge: The strength of the L2 regularisation. `None` uses the smallest ridge that rounding
+            allows.
         forgetting: The factor f by which each transition reduces the weight of all earlier ones.
             It does not reduce the ridge.
         prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0.
@@ -101,50 +96,31 @@ class BRM(SummingLearner[BRMState]):
         self.prior = checked_prior(prior, self.features)
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> BRMState:
-        features = self.features.for_dimension(states.shape[1])
-        statistics: Any = (
-            empty_statistics(features, states.dtype)
-            if isinstance(features, SparseFeatureMap) and states.dtype == jnp.float64
-            else QRStatistics.empty(square_capacity(features), states.dtype)
-        )
-        provenance = Provenance.empty(statistics.sum_squares)
-        return BRMState(statistics, jnp.asarray(False), Stream.before(states), provenance)
+        m = square_capacity(self.features, states.shape[1])
+        provenance = Provenance.empty(m, states.dtype)
+        return BRMState(Sums.empty(m), jnp.asarray(False), Stream.before(states), provenance)
 
     @compiled_update(forgetting=1)
     def update(self, state: BRMState, data: Transitions) -> BRMState:
-        feature_map, factored = (
-            self._features_for(state),
-            isinstance(state.statistics, QRStatistics),
-        )
-        encode = (
-            jax.vmap(feature_map.encode)
-            if factored
-            else functools.partial(encode_rows, feature_map)
-        )
+        encode = functools.partial(encode_rows, self._features_for(state))
 
-        def learn(statistics: Any, block: TransitionBlock) -> Any:
-            features, next_features = block.encode(encode)
-            differences = td_features(features, next_features, block.discount)
-            log_decay, weight = forgetting_weights(self.forgetting, block.weight)
-            # Summed, these are the normal equations: LSTD's, with the differences for traces.
-            rows = (features, differences) if factored else (features, differences, differences)
-            return statistics.decayed(log_decay).add(*rows, block.reward, weight * block.ratio)
+        def learn(carry: tuple[Sums, Array], block: TransitionBlock) -> tuple[Sums, Array]:
+            (sums, anchored), ends = carry, block.encode(encode)
+            differences = td_features(*wide(ends), block.discount)
+            anchored |= ((block.ratio > 0) & (block.discount < 1 - _LEAST_LEAK)).any()
+            kept, weight = forgetting_weights(self.forgetting, block.weight)
+            block = dataclasses.replace(block, weight=weight * block.ratio)
+            # The normal equations are LSTD's, with the differences for traces.
+            sums = sums.scaled(kept).add(block, ends, self.gamma, differences, block.weight)
+            return sums.plus(differences, differences, block.weight), anchored
 
-        statistics, stream = scan_blocks(learn, state.statistics, state.stream, data, self)
-        # Discounting fixes the level only if the default ridge does not outweigh (1 − γ)².
-        gamma = self.gamma if data.discount is None else self.gamma * data.discount
-        discounts = gamma < 1 - 32 * resolution(statistics.sum_squares.dtype)
-        anchors = (data.weight != 0) & (data.ratio > 0) & (data.terminated | discounts)
-        state = dataclasses.replace(state, anchored=state.anchored | anchors.any())
-        return self._after(state, data, statistics, stream)
+        start = state.sums, state.anchored
+        (sums, anchored), stream = scan_blocks(learn, start, state.stream, data, self)
+        return self._after(state, jnp.count_nonzero(data.weight), sums, stream, anchored=anchored)
 
-    @jax.jit
-    def solve(self, state: BRMState) -> ValueFunction:
-        features = self._features_for(state)
-        prior = checked_prior(self.prior, features)
-        weights, ridge, status = solve(state.statistics, features, self.ridge, prior=prior)
-        status = most_severe(status, flag(Status.SINGULAR, (self.ridge is None) & ~state.anchored))
-        return value_function(self, features, state.stream, weights, ridge, status)
+    def _solve(self, state: BRMState, features: FeatureMap, dtype: Any) -> Solution:
+        found = super()._solve(state, features, dtype)
+        return found.singular_if((self.ridge is None) & ~state.anchored)
 
     def _own_fields(self, state: BRMState) -> tuple[dict[str, Any], Bool[Array, ""]]:
         return {"anchored": state.anchored}, state.anchored

@@ -12,12 +12,13 @@ from lstd_jax.core.axes import varying_like
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import in_any_run, select, when
-from lstd_jax.features.base import FeatureMap, SparseFeatureMap
+from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
 from lstd_jax.learners.least_squares.selecting import SelectingLSTD, solve_chosen
-from lstd_jax.learners.least_squares.tableau import Tableau, Vector, highest
-from lstd_jax.learners.solvers import TOLERANCE, Solution, solve
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
+from lstd_jax.learners.least_squares.tableau import Tableau, highest
+from lstd_jax.learners.sketch import Vector
+from lstd_jax.learners.solve import TOLERANCE, Solution, solve
+from lstd_jax.learners.sums import Sums
 from lstd_jax.linalg.products import product
 
 __all__ = ["LARSTD"]
@@ -79,17 +80,17 @@ class LARSTD(SelectingLSTD):
     def valid(self) -> Bool[Array, ""]:
         return super().valid() & NON_NEGATIVE.holds(self.penalty)
 
-    def _select(self, statistics: LSTDStatistics, features: FeatureMap, ridge: Array) -> Solution:
-        penalty, start = jnp.asarray(self.penalty, ridge.dtype), Tableau.of(statistics, ridge)
+    def _select(self, sums: Sums, features: FeatureMap, ridge: Array, dtype: Any) -> Solution:
+        penalty, start = jnp.asarray(self.penalty, ridge.dtype), Tableau.of(sums, ridge)
         (signs, pivots), reached = _follow_path(
             start, features.in_use, jax.lax.stop_gradient(penalty)
         )
-        found = solve_chosen(statistics, features, ridge, signs != 0, penalty * signs)
+        found = solve_chosen(sums, signs != 0, ridge, dtype, penalty * signs)
         # At a knot, rounding can take a weight just past 0.
         weights = jnp.where(signs * found.weights < 0, 0, found.weights)
-        sound = reached & _is_optimal(start, features, weights, pivots, penalty)
+        sound = reached & _is_optimal(start, features.in_use, weights, pivots, penalty)
         found = Solution(weights, ridge, most_severe(found.status, flag(Status.SINGULAR, ~sound)))
-        return when(penalty == 0, lambda: solve(statistics, features, self.ridge), found)
+        return when(penalty == 0, lambda: solve(sums, features, self.ridge, dtype), found)
 
 
 class _Path(NamedTuple):
@@ -155,19 +156,18 @@ def _knots(tableau: Tableau, signs: Vector, level: Array) -> Vector:
 
 
 def _is_optimal(
-    start: Tableau, features: FeatureMap, weights: Vector, pivots: Vector, penalty: Array
+    start: Tableau, used: Array, weights: Vector, pivots: Vector, penalty: Array
 ) -> Bool[Array, ""]:
     """Whether the conditions hold up to rounding, and rounding hides no feature that matters."""
-    limits, size = jnp.finfo(weights.dtype), jnp.sqrt(product(start.sum_squares, weights**2))
+    limits, size = jnp.finfo(weights.dtype), jnp.sqrt(product(start.scales, weights**2))
     correlations = start.vector - product(start.matrix, weights)
     excess = jnp.abs(correlations - penalty * jnp.sign(weights)) - penalty * (weights == 0)
-    rounding = limits.eps * jnp.sqrt(start.trace_squares) * size
+    rounding = limits.eps * jnp.sqrt(start.scales) * size
     holds = excess <= limits.eps**0.5 * penalty + 16 * rounding
 
     # An inactive feature may be this far past its bound, and would then get this over its pivot.
     doubt = jnp.where(weights == 0, excess + rounding, 0)
-    harmless = doubt * jnp.sqrt(start.sum_squares) <= TOLERANCE * size * jnp.abs(pivots)
-    if limits.bits == 64 or isinstance(features, SparseFeatureMap):
-        # One that seems to depend on the others does, so taking their place changes no value.
-        harmless |= doubt <= TOLERANCE * penalty
-    return jnp.all(~features.in_use | holds & harmless)
+    harmless = doubt * jnp.sqrt(start.scales) <= TOLERANCE * size * jnp.abs(pivots)
+    # One that seems to depend on the others does, so taking their place changes no value.
+    harmless |= doubt <= TOLERANCE * penalty
+    return jnp.all(~used | holds & harmless)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import NON_NEGATIVE, POSITIVE, Numbers, is_traced, switch
+from lstd_jax.core.axes import varying_like
+from lstd_jax.core.float64 import callers_precision, in_float64, wide
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import FORGETTING, GAMMA, NOVELTY, Setting
 from lstd_jax.core.status import Status, flag, most_severe
@@ -21,8 +23,9 @@ from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
 from lstd_jax.learners.base import StreamLearner, compiled_update, require_state, value_function
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import bellman_rows, forgetting_weights, td_features
-from lstd_jax.learners.statistics.online_ridge import OnlineRidge, most_top_ups
+from lstd_jax.learners.least_squares.online_ridge import OnlineRidge, Upkeep, most_top_ups
 from lstd_jax.linalg.products import product, rows_product
+from lstd_jax.linalg.sparse import column_sums, plus_outer
 from lstd_jax.value import ValueFunction
 
 __all__ = ["LSSVM"]
@@ -50,7 +53,8 @@ class LSSVM(StreamLearner[LSSVMState]):
     This is Figure 1 of Jung and Polani (2006), in the coordinates ψ of `features.Nystrom`. For
     each step, a state x joins the dictionary if k(x, x) − |ψ(x)|² > `novelty`. Then the equation
     [ψ(s) − γψ(s′) | r] is rotated into a QR factor, in which earlier ones are 0 along later
-    coordinates. One transition costs O(capacity²), and so does `solve`. Many go in by blocks.
+    coordinates. One transition costs O(capacity²), and so does `solve`. Many at once are summed
+    in float64 instead, and factorised once.
 
     Like `BRM`, it is biased where a state has several successors. There, prefer `LSTD` on
     `Nystrom` features.
@@ -180,37 +184,74 @@ class LSSVM(StreamLearner[LSSVMState]):
         """Admit the offered points that are novel, and learn the rows that they come from."""
         dictionary, origin = state.dictionary.extended(self.kernel, points, offered, self.novelty)
         rank = jnp.cumsum(data.weight != 0, dtype=jnp.int32) - 1
+        # How many weighted rows go by before each centre joins.
         waiting = jnp.where(origin >= 0, rank[origin // 2], -1)
-        progress = (state.regression, jnp.where(dictionary.in_use, waiting, len(data)))
-
-        learn = functools.partial(self._learn, dictionary)
-        (regression, _), stream = scan_blocks(
-            learn, progress, state.stream, data, self, skip_padding=False
+        waiting = jnp.where(dictionary.in_use, waiting, len(data))
+        upkeep = state.regression.upkeep(
+            rank[-1] + 1, waiting >= 0, self.ridge, self.forgetting, forget_ridge=self.forget_ridge
         )
+        learn = self._rotate if len(data) == 1 else in_float64(self._sum, data.reward.dtype)
+        regression, stream = learn(state, data, dictionary, waiting, upkeep)
         ridge = jnp.where(state.stream.started, state.ridge, self.ridge.astype(state.ridge.dtype))
         return LSSVMState(dictionary, regression, ridge, stream.requiring(self._suits(ridge)))
 
-    def _learn(
-        self, dictionary: Dictionary, progress: tuple[OnlineRidge, Array], block: TransitionBlock
-    ) -> tuple[OnlineRidge, Int[Array, " capacity"]]:
-        """Learn a block. `waiting` is how many weighted rows go by before each centre joins."""
-        regression, waiting = progress
-        steps = jnp.cumsum(block.weight != 0, dtype=jnp.int32)
+    def _rotate(
+        self,
+        state: LSSVMState,
+        row: Transitions,
+        dictionary: Dictionary,
+        waiting: Array,
+        upkeep: Upkeep,
+    ) -> tuple[OnlineRidge, Stream]:
+        """Learn one row, as the paper does."""
+
+        def learn(regression: OnlineRidge, step: TransitionBlock) -> OnlineRidge:
+            differences = self._differences(dictionary, waiting, step)
+            equation = bellman_rows(differences, step.reward, step.weight * step.ratio)[0]
+            top_ups = 0 if self.forget_ridge else self._row_plan
+            return regression.add_row(
+                equation, upkeep, top_ups=top_ups, ridged=not self.forget_ridge
+            )
+
+        return scan_blocks(learn, state.regression, state.stream, row, self, skip_padding=False)
+
+    def _sum(
+        self,
+        state: LSSVMState,
+        data: Transitions,
+        dictionary: Dictionary,
+        waiting: Array,
+        upkeep: Upkeep,
+    ) -> tuple[OnlineRidge, Stream]:
+        """Learn many rows, by way of their normal equations."""
+
+        def learn(carry: tuple[Array, Array, Array], block: TransitionBlock) -> tuple:
+            gram, vector, waiting = carry
+            with callers_precision():
+                differences = self._differences(dictionary, waiting, block)
+            differences, block = wide((differences, block))
+            kept, weight = forgetting_weights(self.forgetting, block.weight)
+            weight *= block.ratio
+            return (
+                plus_outer(kept * gram, differences, differences, weight),
+                kept * vector + column_sums(weight * block.reward, differences),
+                waiting - (block.weight != 0).sum(dtype=jnp.int32),
+            )
+
+        zeros = jnp.zeros((self.capacity, self.capacity), jnp.float64)
+        start = varying_like((zeros, zeros[0], waiting))
+        (*sums, _), stream = scan_blocks(learn, start, state.stream, data, self, skip_padding=False)
+        return state.regression.add_sums(*sums, upkeep), stream
+
+    def _differences(
+        self, dictionary: Dictionary, waiting: Int[Array, " capacity"], block: TransitionBlock
+    ) -> Float[Array, "steps capacity"]:
+        """ψ(s) − γψ(s′), with 0 along the centres that have yet to join."""
         # ψ is linear in k(x), so one product serves both ends of a step.
         similar = block.encode(functools.partial(dictionary.similarities, self.kernel))
         differences = rows_product(td_features(*similar, block.discount), dictionary.inverse)
-        _, weight = forgetting_weights(self.forgetting, block.weight)
-        rows = bellman_rows(differences, block.reward, weight * block.ratio)
-        regression = regression.learn(
-            jnp.where(jnp.append(waiting, -1) < steps[:, None], rows, 0),
-            steps[-1],
-            waiting >= 0,
-            ridge=self.ridge.astype(rows.dtype),
-            forgetting=self.forgetting,
-            forget_ridge=self.forget_ridge,
-            top_ups_per_row=self._row_plan,
-        )
-        return regression, waiting - steps[-1]
+        steps = jnp.cumsum(block.weight != 0, dtype=jnp.int32)
+        return jnp.where(waiting < steps[:, None], differences, 0)
 
     def _gainful(
         self, state: LSSVMState, row: Transitions, points: Array, offered: Array

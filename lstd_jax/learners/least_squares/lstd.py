@@ -5,46 +5,41 @@ import functools
 from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers, switch
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.settings import FORGETTING, GAMMA, RIDGE, TRACE_DECAY
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update, value_function
+from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks, sparing_traces
 from lstd_jax.learners.equations import (
     eligibility_traces,
     emphasis,
     forgetting_weights,
-    td_features,
 )
 from lstd_jax.learners.least_squares.base import SummingLearner, checked_prior
 from lstd_jax.learners.least_squares.provenance import Provenance
-from lstd_jax.learners.solvers import solve
-from lstd_jax.learners.statistics import block_size, empty_statistics
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
-from lstd_jax.learners.statistics.sparse import encode_rows
-from lstd_jax.value import ValueFunction
+from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
 
 __all__ = ["LSTD"]
 
-Sums = tuple[LSTDStatistics, Float[Array, " capacity"], Float[Array, ""] | None]
+Carry = tuple[Sums, Float[Array, " capacity"], Float[Array, ""] | None]
 
 
 @stored_as("lstd state")
 class LSTDState(eqx.Module):
     """The sums so far, the eligibility trace and, if emphatic, the follow-on trace."""
 
-    statistics: LSTDStatistics
+    sums: Sums
     trace: Float[Array, " capacity"]
     stream: Stream
+    provenance: Provenance
     follow_on: Float[Array, ""] | None = None
-    provenance: Provenance | None = None
 
 
 @stored_as("lstd")
@@ -67,13 +62,9 @@ class LSTD(SummingLearner[LSTDState]):
         gamma: The discount factor γ.
         trace_decay: λ, from 0 for one-step bootstrapping to 1 for Monte Carlo.
         ridge: The strength of the L2 regularisation. A is a sum and not a mean, so the same ridge
-            matters less with more data. `None` uses the smallest ridge that keeps the solve
-            numerically stable.
+            matters less with more data. `None` uses the smallest ridge that rounding allows.
         forgetting: The factor f by which each transition reduces the weight of all earlier ones.
             It does not reduce the ridge.
-        whiten: Whether to decorrelate dense features before summing them, which keeps nearly
-            dependent ones accurate. `False` halves the matrix products, and suits well-conditioned
-            features or a large ridge.
         prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0.
             The default ridge is too small to pull, so give a `ridge` too.
         emphatic: Whether to multiply φ(s) in z by the emphasis of emphatic TD. With importance
@@ -104,7 +95,6 @@ class LSTD(SummingLearner[LSTDState]):
     trace_decay: Annotated[Any, TRACE_DECAY]
     ridge: Annotated[Any, RIDGE]
     forgetting: Annotated[Any, FORGETTING]
-    whiten: bool = eqx.field(static=True, default=True)
     emphatic: bool = eqx.field(static=True, default=False)
     prior: Any = None
     _state_type: ClassVar[type] = LSTDState
@@ -117,60 +107,52 @@ class LSTD(SummingLearner[LSTDState]):
         trace_decay: Numbers = 0.0,
         ridge: Numbers | None = None,
         forgetting: Numbers = 1.0,
-        whiten: bool = True,
         prior: Numbers | None = None,
         emphatic: bool = False,
     ) -> None:
-        self.features, self.whiten = as_features(features), switch("whiten", whiten)
+        self.features, self.emphatic = as_features(features), switch("emphatic", emphatic)
         self.gamma, self.trace_decay = gamma, trace_decay
         self.ridge, self.forgetting = ridge, forgetting
-        self.prior, self.emphatic = (
-            checked_prior(prior, self.features),
-            switch("emphatic", emphatic),
-        )
+        self.prior = checked_prior(prior, self.features)
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> LSTDState:
-        features = self.features.for_dimension(states.shape[1])
-        statistics = empty_statistics(features, states.dtype, whiten=self.whiten)
-        trace = jnp.zeros_like(statistics.sum_squares)
+        m = square_capacity(self.features, states.shape[1])
+        trace, provenance = jnp.zeros(m, jnp.float64), Provenance.empty(m, states.dtype)
         follow_on = trace[0] if self.emphatic else None
-        return LSTDState(
-            statistics, trace, Stream.before(states), follow_on, Provenance.empty(trace)
-        )
+        return LSTDState(Sums.empty(m), trace, Stream.before(states), provenance, follow_on)
 
     @compiled_update(trace_decay=0, forgetting=1)
     def update(self, state: LSTDState, data: Transitions) -> LSTDState:
         encode = functools.partial(encode_rows, self._features_for(state))
 
-        def learn(sums: Sums, block: TransitionBlock) -> Sums:
-            (statistics, trace, follow_on), ratio = sums, block.ratio
+        def learn(carry: Carry, block: TransitionBlock) -> Carry:
+            (sums, trace, follow_on), ratio = carry, block.ratio
             if follow_on is not None and block.previous_discount is not None:
                 ratio, follow_on = emphasis(
                     block.previous_discount, ratio, block.weight, self.trace_decay, follow_on
                 )
-            features, next_features = block.encode(encode)
-            traces, trace = eligibility_traces(features, block.trace_decay, ratio, trace)
-            differences = td_features(features, next_features, block.discount)
-            log_decay, weight = forgetting_weights(self.forgetting, block.weight)
-            statistics = statistics.decayed(log_decay)
-            statistics = statistics.add(features, traces, differences, block.reward, weight)
-            return statistics, trace, follow_on
+            ends = block.encode(encode)
+            kept, weight = forgetting_weights(self.forgetting, block.weight)
+            block = dataclasses.replace(block, weight=weight)
+            if block.trace_decay is None:
+                traces, weight = ends[0], weight * ratio
+            else:
+                traces, trace = eligibility_traces(wide(ends[0]), block.trace_decay, ratio, trace)
+            return (
+                sums.scaled(kept).add_td(block, ends, self.gamma, traces, weight),
+                trace,
+                follow_on,
+            )
 
-        step = sparing_traces(learn, self.trace_decay)
-        size = block_size(state.statistics, traces=self.trace_decay is not None)
-        sums = state.statistics, state.trace, state.follow_on
-        (statistics, trace, follow_on), stream = scan_blocks(
-            step, sums, state.stream, data, self, size=size, linked=self.emphatic
+        step, start = (
+            sparing_traces(learn, self.trace_decay),
+            (state.sums, state.trace, state.follow_on),
         )
-        state = dataclasses.replace(state, trace=trace, follow_on=follow_on)
-        return self._after(state, data, statistics, stream)
-
-    @jax.jit
-    def solve(self, state: LSTDState) -> ValueFunction:
-        features = self._features_for(state)
-        prior = checked_prior(self.prior, features)
-        solution = solve(state.statistics, features, self.ridge, prior=prior)
-        return value_function(self, features, state.stream, *solution)
+        (sums, trace, follow_on), stream = scan_blocks(
+            step, start, state.stream, data, self, linked=self.emphatic
+        )
+        steps = jnp.count_nonzero(data.weight)
+        return self._after(state, steps, sums, stream, trace=trace, follow_on=follow_on)
 
     def _own_fields(self, state: LSTDState) -> tuple[dict[str, Any], Bool[Array, ""]]:
         return {"trace": state.trace, "follow_on": state.follow_on}, state.stream.started

@@ -19,8 +19,8 @@ from lstd_jax.features.custom import Features
 from lstd_jax.learners.least_squares.lstd import LSTDState
 from lstd_jax.learners.least_squares.selecting import SelectingLSTD, solve_chosen
 from lstd_jax.learners.least_squares.tableau import Tableau, highest
-from lstd_jax.learners.solvers import Solution
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
+from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.sums import Sums
 
 __all__ = ["OMPTD"]
 
@@ -91,11 +91,11 @@ class OMPTD(SelectingLSTD):
     def valid(self) -> Bool[Array, ""]:
         return super().valid() & (self.nonzero >= 1) & (self.nonzero == jnp.round(self.nonzero))
 
-    def _select(self, statistics: LSTDStatistics, features: FeatureMap, ridge: Array) -> Solution:
-        squares = jax.lax.stop_gradient(statistics.sum_squares)
+    def _select(self, sums: Sums, features: FeatureMap, ridge: Array, dtype: Any) -> Solution:
+        squares = jax.lax.stop_gradient(sums.sketch.squares)
         scales = jnp.where(features.in_use & (squares > 0), jax.lax.rsqrt(squares), 0)
-        chosen, singular = _pursue(Tableau.of(statistics, ridge), scales, self.nonzero)
-        weights, ridge, status = solve_chosen(statistics, features, ridge, chosen)
+        chosen, singular = _pursue(Tableau.of(sums, ridge), scales, self.nonzero)
+        weights, ridge, status = solve_chosen(sums, chosen, ridge, dtype)
         too_many = flag(Status.INVALID, self.nonzero > features.size)
         status = most_severe(status, flag(Status.SINGULAR, singular), too_many)
         return Solution(weights, ridge, status)

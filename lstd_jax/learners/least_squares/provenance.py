@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from lstd_jax.core.float64 import callers_precision
 from lstd_jax.core.stored import stored_as
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import Stream
@@ -24,33 +25,39 @@ class Provenance(eqx.Module):
     Attributes:
         settings: The values of `SETTINGS`.
         features: Its features near the stream's position.
-        log_decay: How far forgetting would have decayed what came before all these transitions.
+        steps: How many weighted transitions there have been, by which forgetting ages the past.
+
+    Any of these may be NaN for "not recorded", which matches every learner.
     """
 
     settings: Float[Array, " settings"]
     features: Float[Array, " capacity"]
-    log_decay: Float[Array, ""]
+    steps: Float[Array, ""]
 
     @classmethod
-    def empty(cls, like: Float[Array, " capacity"]) -> Self:
-        """Before any transition, for this many features of this dtype."""
-        return cls(*(jnp.zeros(shape, like.dtype) for shape in (len(SETTINGS), like.shape, ())))
+    def empty(cls, m: int, dtype: Any) -> Self:
+        """Before any transition, for m features of this dtype."""
+        return cls(jnp.zeros(len(SETTINGS), dtype), jnp.zeros(m, dtype), jnp.zeros((), jnp.float64))
 
     @classmethod
-    def of(cls, learner: Any, features: FeatureMap, stream: Stream, log_decay: Any = 0) -> Self:
+    def of(cls, learner: Any, features: FeatureMap, stream: Stream, steps: Array) -> Self:
         """The provenance of a state with this stream, if `learner` made it."""
         dtype = stream.position.dtype
         given = {name: getattr(learner, name, None) for name in SETTINGS}
         settings = [jnp.asarray(SETTINGS[name] if x is None else x) for name, x in given.items()]
         # A state often lies on the edge of a tile, where rounding would decide its features.
         point = stream.position + _NUDGE * (1 + stream.position / 1000)
-        fixed = jax.lax.stop_gradient((jnp.stack(settings).astype(dtype), features.encode(point)))
-        return cls(*fixed, jnp.asarray(log_decay, dtype))
+        with callers_precision():
+            witness = jnp.nan_to_num(features.encode(point))
+        return cls(*jax.lax.stop_gradient((jnp.stack(settings).astype(dtype), witness)), steps)
+
+    def kept(self, forgetting: Any) -> Float[Array, ""]:
+        """The share that forgetting would leave of what came before all these transitions."""
+        return jnp.float64(forgetting) ** self.steps
 
     def matches(self, other: Self) -> dict[str, Bool[Array, ""]]:
         """For each setting, and for the features, whether the two agree to within rounding."""
         # A setting may have passed through float32 on its way.
-        same = jnp.abs(self.settings - other.settings) <= jnp.finfo(jnp.float32).eps
-        ours, theirs = jnp.nan_to_num(self.features), jnp.nan_to_num(other.features)
-        alike = jnp.max(jnp.abs(ours - theirs)) <= 1e-3 * jnp.max(jnp.abs(ours))
-        return dict(zip(SETTINGS, same, strict=True)) | {"features": alike}
+        differ = jnp.abs(self.settings - other.settings) > jnp.finfo(jnp.float32).eps
+        unlike = jnp.abs(self.features - other.features) > 1e-3 * jnp.abs(self.features).max()
+        return dict(zip(SETTINGS, ~differ, strict=True)) | {"features": ~unlike.any()}

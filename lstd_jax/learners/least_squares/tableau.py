@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
+from lstd_jax.learners.sketch import Vector
+from lstd_jax.learners.sums import Sums
 from lstd_jax.linalg.products import product
 
-Vector = Float[Array, " m"]
 Index = Int[Array, ""]
 
 
@@ -22,24 +22,20 @@ class Tableau(NamedTuple):
     that those leave. A tableau only chooses features, and no gradient flows through it.
 
     Attributes:
-        trace_squares: The scale of the rounding in each equation, squared.
-        sum_squares: Likewise in each column.
+        scales: The size of the entries in each feature's row and column, and so of their rounding.
     """
 
     matrix: Float[Array, "m m"]
     vector: Vector
     active: Bool[Array, " m"]
-    trace_squares: Vector
-    sum_squares: Vector
+    scales: Vector
 
     @classmethod
-    def of(cls, statistics: LSTDStatistics, ridge: Float[Array, ""]) -> Self:
+    def of(cls, sums: Sums, ridge: Float[Array, ""]) -> Self:
         """The equations with a ridge, and with no feature active."""
-        statistics, ridge = jax.lax.stop_gradient((statistics, ridge))
-        b = statistics.vector.total
-        a = statistics.transposed.total.T + jnp.diag(jnp.full_like(b, ridge))
-        squares = statistics.trace_squares + ridge, statistics.sum_squares + ridge
-        return cls(a, b, jnp.zeros(len(b), bool), *squares)
+        sums, ridge = jax.lax.stop_gradient((sums, ridge))
+        matrix = sums.transposed.T + jnp.diag(jnp.full_like(sums.vector, ridge))
+        return cls(matrix, sums.vector, jnp.zeros(len(matrix), bool), sums.scales + ridge)
 
     def pivoted(self, j: Index) -> Self:
         """With feature j made active if it was not, and the reverse. It costs m²."""
@@ -54,21 +50,21 @@ class Tableau(NamedTuple):
 
     def is_dependent(self, j: Index) -> Bool[Array, ""]:
         """Whether inactive feature j would make the equations singular, up to rounding."""
-        column = jnp.sqrt(self.sum_squares[j] + self._squares(self.matrix[:, j], self.sum_squares))
+        column = jnp.sqrt(self.scales[j] + self._squares(self.matrix[:, j]))
         return jnp.abs(self.matrix[j, j]) <= self._rounding(j) * column
 
     def is_solved(self, j: Index) -> Bool[Array, ""]:
         """Whether the equation of inactive feature j holds already, up to rounding."""
-        weights = jnp.sqrt(self._squares(self.vector, self.sum_squares))
+        weights = jnp.sqrt(self._squares(self.vector))
         return jnp.abs(self.vector[j]) <= self._rounding(j) * weights
 
     def _rounding(self, j: Index) -> Float[Array, ""]:
         """Of equation j less its share of the active ones, with room for what pivots add to it."""
-        squares = self.trace_squares[j] + self._squares(self.matrix[j], self.trace_squares)
+        squares = self.scales[j] + self._squares(self.matrix[j])
         return float(jnp.finfo(squares.dtype).eps) ** 0.75 * jnp.sqrt(squares)
 
-    def _squares(self, entries: Vector, scales: Vector) -> Float[Array, ""]:
-        return product(jnp.where(self.active, entries, 0) ** 2, scales)
+    def _squares(self, entries: Vector) -> Float[Array, ""]:
+        return product(jnp.where(self.active, entries, 0) ** 2, self.scales)
 
 
 def highest(scores: Vector, unless: Callable[[Index], Array]) -> tuple[Index, Float[Array, ""]]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import POSITIVE, Numbers
+from lstd_jax.core.float64 import via_float64, wide
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY, Setting
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
@@ -18,16 +19,16 @@ from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import (
     StreamLearner,
     compiled_update,
+    dtype_of,
     features_of_state,
     require_state,
     value_function,
 )
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
 from lstd_jax.learners.equations import eligibility_traces, td_features
-from lstd_jax.learners.solvers import Solution
-from lstd_jax.learners.statistics import square_capacity
+from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.sums import square_capacity
 from lstd_jax.learners.weights import Vector, encode_in_use
-from lstd_jax.linalg.summation import compensated_add
 from lstd_jax.value import ValueFunction
 
 Matrix = Float[Array, "capacity capacity"]
@@ -35,16 +36,13 @@ Matrix = Float[Array, "capacity capacity"]
 
 @stored_as("recursive state")
 class RecursiveState(eqx.Module):
-    """The learner's own memory, and the ridge with which it began.
+    """The learner's own memory, and the ridge with which it began, all in float64.
 
     Attributes:
-        compensation: In float32, what rounding has left out of `memory`. After a million
-            transitions, the change from one is as small as that rounding.
         audit: Any state of a batch learner, against which the recursion is checked.
     """
 
     memory: Any
-    compensation: Any
     ridge: Float[Array, ""]
     trace: Vector
     stream: Stream
@@ -52,7 +50,7 @@ class RecursiveState(eqx.Module):
 
 
 class RecursiveLearner(StreamLearner[RecursiveState]):
-    """Takes transitions one at a time. A subclass gives `_begin`, `_change` and `_conclude`."""
+    """Takes transitions one at a time. A subclass gives `_begin`, `_step` and `_conclude`."""
 
     features: FeatureMap
     gamma: Annotated[Any, GAMMA]
@@ -61,6 +59,7 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
     ridge: Annotated[Any, Setting("ridge", POSITIVE, optional=True)]
     _memory: ClassVar[type]
     _sample_size: ClassVar[int] = 1024
+    _in_float64: ClassVar[bool] = True
 
     def __init__(
         self, features: Features, gamma: Numbers, trace_decay: Numbers, ridge: Numbers | None
@@ -70,12 +69,12 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
 
     @abc.abstractmethod
     def _begin(
-        self, features: FeatureMap, sample: Float[Array, "rows capacity"]
+        self, features: FeatureMap, sample: Float[Array, "rows capacity"], dtype: Any
     ) -> tuple[Any, Array]:
         """The memory of no transitions, and its ridge. sampleᵀ·sample is the mean of w·φφᵀ."""
 
     @abc.abstractmethod
-    def _change(
+    def _step(
         self,
         memory: Any,
         step: TransitionBlock,
@@ -83,10 +82,10 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
         trace: Vector,
         difference: Vector,
     ) -> Any:
-        """What one more step adds to each array of the memory, given its φ, z and φ − γφ′."""
+        """The memory after one more step, given its φ, z and φ − γφ′."""
 
     @abc.abstractmethod
-    def _conclude(self, state: RecursiveState) -> Solution:
+    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
         """The weights, and whether rounding has spoilt them."""
 
     def _maintained(self, memory: Any, ridge: Float[Array, ""]) -> Any:
@@ -97,43 +96,41 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
         """The batch learner, if any, that is to see the same transitions."""
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> RecursiveState:
-        features = self.features.for_dimension(states.shape[1])
-        trace = jnp.zeros(square_capacity(features), states.dtype)
-        shares = weight / jnp.maximum((weight != 0).sum(dtype=weight.dtype), 1)
+        trace = jnp.zeros(square_capacity(self.features, states.shape[1]), jnp.float64)
+        stream = Stream.before(states)
+        features = features_of_state(self.features, stream, len(trace))
+        shares = wide(weight) / jnp.maximum(jnp.count_nonzero(weight), 1)
         sample = jnp.sqrt(shares)[:, None] * jax.vmap(encode_in_use, (None, 0))(features, states)
-        memory, ridge = self._begin(
-            features, jax.lax.stop_gradient(jnp.where(jnp.isfinite(sample), sample, 0))
-        )
-        compensation = None if states.dtype == jnp.float64 else jax.tree.map(jnp.zeros_like, memory)
+        sample = jax.lax.stop_gradient(jnp.where(jnp.isfinite(sample), sample, 0))
         audit = self._auditor() and self._auditor().init(states)
-        return RecursiveState(memory, compensation, ridge, trace, Stream.before(states), audit)
+        return RecursiveState(*self._begin(features, sample, states.dtype), trace, stream, audit)
 
     @compiled_update(trace_decay=0)
     def update(self, state: RecursiveState, data: Transitions) -> RecursiveState:
         feature_map = self._features_for(state)
 
-        def learn(carry: tuple[Any, Any, Vector], step: TransitionBlock) -> tuple[Any, Any, Vector]:
-            memory, compensation, carried = carry
+        def learn(carry: tuple[Any, Vector], step: TransitionBlock) -> tuple[Any, Vector]:
+            memory, carried = carry
             features, next_features = (
-                encode_in_use(feature_map, x) for x in (step.state, step.next_state)
+                wide(encode_in_use(feature_map, x)) for x in (step.state, step.next_state)
             )
             trace, carried = eligibility_traces(features, step.trace_decay, step.ratio, carried)
             difference = td_features(features, next_features, step.discount)
-            change = self._change(memory, step, features, trace, difference)
-            memory, compensation = compensated_add(memory, compensation, change)
-            learned = self._maintained(memory, state.ridge), compensation, carried
-            return select(step.weight != 0, learned, carry)
+            memory = self._step(memory, step, features, trace, difference)
+            return select(step.weight != 0, (self._maintained(memory, state.ridge), carried), carry)
 
-        start = state.memory, state.compensation, state.trace
-        (memory, compensation, trace), stream = scan_steps(learn, start, state.stream, data, self)
+        start = state.memory, state.trace
+        (memory, trace), stream = scan_steps(learn, start, state.stream, data, self)
         audit = state.audit and self._auditor().update(state.audit, data)
-        return RecursiveState(memory, compensation, state.ridge, trace, stream, audit)
+        return RecursiveState(memory, state.ridge, trace, stream, audit)
 
     @jax.jit
     def solve(self, state: RecursiveState) -> ValueFunction:
-        return value_function(self, self._features_for(state), state.stream, *self._conclude(state))
+        dtype = dtype_of(self, state)
+        solution = via_float64(self._conclude, dtype)(state, dtype)
+        return value_function(self, self._features_for(state), state.stream, *solution)
 
     def _features_for(self, state: RecursiveState) -> FeatureMap:
         require_state(state, RecursiveState)
         require_state(state.memory, self._memory)
-        return features_of_state(self.features, state.stream, len(state.trace))
+        return features_of_state(self.features, state.stream, state.trace.shape[-1])

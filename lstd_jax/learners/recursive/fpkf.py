@@ -19,7 +19,7 @@ from lstd_jax.learners.recursive.inverse_root import (
     initial_roots,
     rounding_status,
 )
-from lstd_jax.learners.solvers import Solution
+from lstd_jax.learners.solve import Solution
 from lstd_jax.learners.weights import Vector, checked_initial_weights, first_weights
 from lstd_jax.linalg.products import product
 
@@ -93,15 +93,13 @@ class FPKF(RecursiveLearner):
         self.step_size = step_size
         self.initial_weights = checked_initial_weights(initial_weights, self.features)
 
-    def _begin(self, features: FeatureMap, sample: Array) -> tuple[Filter, Array]:
+    def _begin(self, features: FeatureMap, sample: Array, dtype: Any) -> tuple[Filter, Array]:
         prior_steps = PRIOR_STEPS + features.size * jnp.maximum(self.step_size - 1, 0)
-        _, basis, ridges = initial_roots(
-            features, sample, self.ridge, prior_steps.astype(sample.dtype)
-        )
+        _, basis, ridges = initial_roots(features, sample, self.ridge, dtype, prior_steps)
         weights = first_weights(self.initial_weights, features, sample.dtype)
         return Filter(basis, jnp.zeros_like(basis), weights, jnp.ones_like(ridges[0])), ridges.max()
 
-    def _change(
+    def _step(
         self,
         memory: Filter,
         step: TransitionBlock,
@@ -117,14 +115,10 @@ class FPKF(RecursiveLearner):
             trace_matrix = step.trace_decay * memory.trace_matrix + newest
             errors = trace * step.reward - product(trace_matrix, difference)
         shrinking = Shrinking.of(memory.basis, features, step.weight)
-        shrunk = shrinking(memory.basis)
-        basis, size = memory.basis + shrunk, self.step_size.astype(errors.dtype) * step.weight
-        return Filter(
-            shrunk,
-            trace_matrix - memory.trace_matrix,
-            size * product(basis, product(errors, basis)),
-            shrinking.beyond(memory.sharpest),
-        )
+        basis = shrinking(memory.basis)
+        change = self.step_size * step.weight * product(basis, product(errors, basis))
+        sharpest = jnp.maximum(memory.sharpest, shrinking.q)
+        return Filter(basis, trace_matrix, memory.weights + change, sharpest)
 
-    def _conclude(self, state: RecursiveState) -> Solution:
+    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
         return Solution(state.memory.weights, state.ridge, rounding_status(state.memory.sharpest))

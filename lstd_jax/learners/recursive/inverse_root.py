@@ -6,38 +6,41 @@ A square root has half the exponent range of the inverse, and cannot round to an
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.status import Status, flag
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.recursive.base import Matrix
-from lstd_jax.learners.solvers import TOLERANCE
+from lstd_jax.learners.solve import TOLERANCE
 from lstd_jax.learners.weights import Vector
 from lstd_jax.linalg.products import product
-from lstd_jax.linalg.whitening import Whitening
 
 PRIOR_STEPS = 0.1
 
 
 def initial_roots(
-    features: FeatureMap, sample: Array, ridge: Array | None, prior_steps: Any = PRIOR_STEPS
+    features: FeatureMap,
+    sample: Array,
+    ridge: Array | None,
+    dtype: Any,
+    prior_steps: Any = PRIOR_STEPS,
 ) -> tuple[Matrix, Matrix, Vector]:
     """S⁻¹ and S before any transition, and the ridge on each weight.
 
     Without a `ridge`, B starts from `prior_steps` typical transitions, each sampleᵀ·sample.
     """
-    dtype, m = sample.dtype, features.capacity
+    m = features.capacity
     if ridge is not None:
-        ridges = jnp.full(m, ridge, dtype)
+        ridges = jnp.full(m, ridge, jnp.float64)
         return jnp.diag(jnp.sqrt(ridges)), jnp.diag(1 / jnp.sqrt(ridges)), ridges
-    # The floor bounds the condition of S, by which its rounding is magnified.
+    # The floor keeps the weights within what features of this dtype can bear.
     share, squares = max(100 * float(jnp.finfo(dtype).eps), 1e-9), (sample**2).sum(0)
     busiest = jnp.where(squares.any(), squares.max(), 1)
     floor = share * jnp.where(features.same_units | (squares == 0), busiest, squares)
-    rows = jnp.vstack([prior_steps**0.5 * sample, jnp.diag(jnp.sqrt(floor))])
-    whitening = Whitening.empty(m, dtype).widened(rows)
+    root = jnp.linalg.cholesky(prior_steps * product(sample.T, sample) + jnp.diag(floor)).T
     # Just enough to keep the weights of dependent features still.
-    return whitening.factor, whitening.inverse, floor / 1000
+    return root, solve_triangular(root, jnp.eye(m)), floor / 1000
 
 
 class Shrinking(NamedTuple):
@@ -58,16 +61,12 @@ class Shrinking(NamedTuple):
         return cls(a, q, weight * a / (1 + q))
 
     def __call__(self, rows: Array) -> Array:
-        """rows·T − rows."""
-        return -product(rows, self.a)[..., None] * (self.stretch / self.q)
+        """rows·T."""
+        return rows - product(rows, self.a)[..., None] * (self.stretch / self.q)
 
     def undone(self, vector: Vector) -> Vector:
-        """T⁻¹·vector − vector."""
-        return product(vector, self.a) * self.stretch
-
-    def beyond(self, sharpest: Float[Array, ""]) -> Float[Array, ""]:
-        """What this transition adds to the largest q so far."""
-        return jnp.maximum(self.q - sharpest, 0)
+        """T⁻¹·vector."""
+        return vector + product(vector, self.a) * self.stretch
 
 
 def rounding_status(sharpest: Float[Array, ""]) -> Int[Array, ""]:

@@ -14,7 +14,7 @@ from lstd_jax.features.custom import Features
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState
 from lstd_jax.learners.recursive.inverse_root import Shrinking, initial_roots, rounding_status
-from lstd_jax.learners.solvers import Solution
+from lstd_jax.learners.solve import Solution
 from lstd_jax.learners.weights import Vector, checked_initial_weights, first_weights
 from lstd_jax.linalg.products import product
 
@@ -22,11 +22,11 @@ __all__ = ["LSPE"]
 
 
 @stored_as("lspe memory")
-class Whitened(eqx.Module):
+class Projection(eqx.Module):
     """The sums and the weights, in coordinates in which B + ridge·I is the identity.
 
     In the features' own coordinates, (B + ridge·I)⁻¹ magnifies the rounding in A until the
-    iteration diverges: in float32 on sigmoid units, within some thousands of rows.
+    iteration on nearly dependent features diverges.
 
     Attributes:
         basis: S, with SSᵀ = (B + ridge·I)⁻¹.
@@ -79,7 +79,7 @@ class LSPE(RecursiveLearner):
 
     step_size: Annotated[Any, STEP_SIZE]
     initial_weights: Float[Array, "*capacity"]
-    _memory: ClassVar[type] = Whitened
+    _memory: ClassVar[type] = Projection
 
     def __init__(
         self,
@@ -95,36 +95,32 @@ class LSPE(RecursiveLearner):
         self.step_size = step_size
         self.initial_weights = checked_initial_weights(initial_weights, self.features)
 
-    def _begin(self, features: FeatureMap, sample: Array) -> tuple[Whitened, Array]:
-        root, basis, ridges = initial_roots(features, sample, self.ridge)
+    def _begin(self, features: FeatureMap, sample: Array, dtype: Any) -> tuple[Projection, Array]:
+        root, basis, ridges = initial_roots(features, sample, self.ridge, dtype)
         matrix, ridge = product(basis.T * ridges, basis), ridges.max()
         weights = product(root, first_weights(self.initial_weights, features, sample.dtype))
-        return Whitened(
+        return Projection(
             basis, matrix, jnp.zeros_like(weights), weights, jnp.ones_like(ridge)
         ), ridge
 
-    def _change(
+    def _step(
         self,
-        memory: Whitened,
+        memory: Projection,
         step: TransitionBlock,
         features: Vector,
         trace: Vector,
         difference: Vector,
-    ) -> Whitened:
+    ) -> Projection:
         shrinking = Shrinking.of(memory.basis, features, step.weight)
         basis = shrinking(memory.basis)
-        z, d = product(jnp.stack([step.weight * trace, difference]), memory.basis + basis)
-        matrix = shrinking(memory.matrix)
-        matrix += shrinking((memory.matrix + matrix).T).T + jnp.outer(z, d)
+        z, d = product(jnp.stack([step.weight * trace, difference]), basis)
+        matrix = shrinking(shrinking(memory.matrix).T).T + jnp.outer(z, d)
         vector = shrinking(memory.vector) + z * step.reward
         weights = shrinking.undone(memory.weights)
-        residual = (
-            memory.vector + vector - product(memory.matrix + matrix, memory.weights + weights)
-        )
-        weights += self.step_size.astype(residual.dtype) * residual
-        return Whitened(basis, matrix, vector, weights, shrinking.beyond(memory.sharpest))
+        weights += self.step_size * (vector - product(matrix, weights))
+        return Projection(basis, matrix, vector, weights, jnp.maximum(memory.sharpest, shrinking.q))
 
-    def _conclude(self, state: RecursiveState) -> Solution:
+    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
         memory = state.memory
         weights = product(memory.basis, memory.weights)
         return Solution(weights, state.ridge, rounding_status(memory.sharpest))

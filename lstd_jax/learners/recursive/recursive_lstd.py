@@ -17,8 +17,8 @@ from lstd_jax.features.custom import Features
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.least_squares.lstd import LSTD
 from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState
-from lstd_jax.learners.solvers import TOLERANCE, Solution, solve
-from lstd_jax.learners.statistics.lstd import LSTDStatistics
+from lstd_jax.learners.solve import TOLERANCE, Solution, solve
+from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import Vector
 from lstd_jax.linalg.products import product
 
@@ -66,8 +66,8 @@ class RecursiveLSTD(RecursiveLearner):
         features: A feature map, or a plain function of one observation.
         gamma: The discount γ.
         trace_decay: λ.
-        ridge: Positive, and fixed in `init`. `None` starts the recursion from √ε times the mean
-            w·|φ|² of what `init` is given, where ε is the dtype's precision.
+        ridge: Positive, and fixed in `init`. `None` starts the recursion from 1.5e-8 times the mean
+            w·|φ|² of what `init` is given.
         forgetting: f, by which each weighted transition fades the ones before it. The ridge stays.
 
     Example:
@@ -98,7 +98,7 @@ class RecursiveLSTD(RecursiveLearner):
         super().__init__(features, gamma, trace_decay, ridge)
         self.forgetting = forgetting
 
-    def _begin(self, features: FeatureMap, sample: Array) -> tuple[Inverse, Array]:
+    def _begin(self, features: FeatureMap, sample: Array, dtype: Any) -> tuple[Inverse, Array]:
         # One step's rounding ε·s/ridge and the bias ridge/s then balance, for a mean square s.
         size = (sample**2).sum()
         default = jnp.finfo(sample.dtype).eps ** 0.5 * jnp.where(size > 0, size, 1)
@@ -106,7 +106,7 @@ class RecursiveLSTD(RecursiveLearner):
         identity = jnp.eye(features.capacity, dtype=ridge.dtype)
         return Inverse(identity / ridge, jnp.zeros_like(identity[0]), ridge), ridge
 
-    def _change(
+    def _step(
         self,
         memory: Inverse,
         step: TransitionBlock,
@@ -114,15 +114,12 @@ class RecursiveLSTD(RecursiveLearner):
         trace: Vector,
         difference: Vector,
     ) -> Inverse:
-        # Subtracted before the cast, which would round a factor near 1.
-        lost = (1 - self.forgetting).astype(step.reward.dtype)
         gain = product(memory.matrix, step.weight * trace)
-        gain /= 1 - lost + product(difference, gain)
+        gain /= self.forgetting + product(difference, gain)
         return Inverse(
-            (lost * memory.matrix - jnp.outer(gain, product(difference, memory.matrix)))
-            / (1 - lost),
-            gain * (step.reward - product(difference, memory.weights)),
-            -lost * memory.ridge,
+            (memory.matrix - jnp.outer(gain, product(difference, memory.matrix))) / self.forgetting,
+            memory.weights + gain * (step.reward - product(difference, memory.weights)),
+            self.forgetting * memory.ridge,
         )
 
     def _maintained(self, memory: Inverse, ridge: Float[Array, ""]) -> Inverse:
@@ -134,30 +131,32 @@ class RecursiveLSTD(RecursiveLearner):
             self.features, gamma=self.gamma, trace_decay=trace_decay, forgetting=self.forgetting
         )
 
-    def _conclude(self, state: RecursiveState) -> Solution:
-        features, statistics = self._features_for(state), state.audit.statistics
+    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
+        features, sums = self._features_for(state), state.audit.sums
         decayed = (state.memory.ridge < state.ridge) | is_differentiated(self.forgetting)
         weights = _restored_if(decayed, state.memory, state.ridge).weights
         ridge = None if self.ridge is None else state.ridge
-        error = _error(
-            *jax.lax.stop_gradient((statistics, features.in_use, state.memory, weights, ridge))
-        )
+        given = sums, features.in_use, state.memory, weights, ridge
         found = Solution(weights, state.ridge, jnp.int32(Status.OK))
-        return when(error > TOLERANCE / 50, lambda: solve(statistics, features, ridge), found)
+        return when(
+            ~_is_accurate(*jax.lax.stop_gradient(given), dtype),
+            lambda: solve(sums, features, ridge, dtype),
+            found,
+        )
 
 
-def _error(
-    statistics: LSTDStatistics, used: Array, inverse: Inverse, weights: Vector, ridge: Array | None
-) -> Array:
-    """About how far the weights are from solving the equations, as a share of the values."""
-    ridge = 0 * inverse.ridge if ridge is None else ridge
-    residual = statistics.vector.total - product(weights, statistics.transposed.total)
-    residual = used * (residual - statistics.whiten(ridge * weights))
-    # P sees how γ magnifies a residual, but not the directions that its own ridge outweighs.
-    by_inverse = product(inverse.matrix, used * statistics.unwhiten(residual))
-    return statistics.relative(
-        jnp.stack([by_inverse, statistics.regression(residual, ridge)]), weights
-    ).max()
+def _is_accurate(
+    sums: Sums, used: Array, inverse: Inverse, weights: Vector, ridge: Array | None, dtype: Any
+) -> Bool[Array, ""]:
+    """Whether the weights solve the equations, and are small enough for this dtype."""
+    pull = 0 if ridge is None else ridge * weights
+    residual = used * (sums.vector - product(weights, sums.transposed) - pull)
+    correction = product(inverse.matrix, residual)
+    size, change = sums.sketch.value_scales(jnp.column_stack([weights, correction]))
+    error = change + jnp.finfo(dtype).eps * sums.sketch.term_size(weights)
+    # P understates the change in a direction that its own ridge outweighs, but the weights show it.
+    steady = jnp.linalg.norm(correction) <= TOLERANCE * jnp.linalg.norm(weights)
+    return steady & (error <= TOLERANCE / 50 * size)
 
 
 def _restored_if(wanted: Bool[Array, ""], inverse: Inverse, ridge: Float[Array, ""]) -> Inverse:

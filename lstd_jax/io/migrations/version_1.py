@@ -1,58 +1,28 @@
-"""Bringing a saved file up to the current format version.
+"""From format version 1, which whitened both sides of A, and the trace, and kept no audit apart."""
 
-To rename or reshape a stored field, raise `VERSION`, add a migration from the version before, and
-run `python tests/stored/make.py`. A migration sees records alone, so it never has to change again.
-"""
-
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
-VERSION = 2
+from lstd_jax.io.migrations.records import Record, on_host, stored_like, unwhitened
+
 _SINCE_VERSION_1 = ("compensation", "discount")
 
 
-@dataclasses.dataclass(eq=False)
-class Record:
-    """One of our objects as a file has it: the stored name of its class, and its fields."""
-
-    name: str
-    fields: dict[str, Any]
-
-
-def map_records(change: Callable[[Record], Any], tree: Any) -> Any:
-    """`change` of every record in a tree, from the inside out."""
-    if isinstance(tree, Record):
-        return change(Record(tree.name, map_records(change, tree.fields)))
-    if type(tree) is dict:
-        return dict(map_records(change, list(tree.items())))
-    if type(tree) in (tuple, list):
-        return type(tree)(map_records(change, part) for part in tree)
-    return tree
-
-
-def migrated(tree: Any, version: int) -> Any:
-    """The records of a file of this version, as the current version would have them."""
-    for migration in [_from_version_1][version - 1 :]:
-        tree = map_records(migration, tree)
-    return tree
-
-
-def _from_version_1(record: Record) -> Record:
-    """Version 1 whitened both sides of A, and the trace, and kept no audit apart."""
+def upgraded(record: Record) -> Record:
+    """A record as version 2 has it."""
     name, old = record.name, dict(record.fields)
     match name:
         case "whitening":
             return Record(
                 name,
-                old | {"log_weight": _like(old["factor"], np.zeros(old["factor"].shape[:-2]))},
+                old
+                | {"log_weight": stored_like(old["factor"], np.zeros(old["factor"].shape[:-2]))},
             )
         case "stream":
-            old["discount"] = _like(old["position"], np.ones(old["position"].shape[:-1]))
+            old["discount"] = stored_like(old["position"], np.ones(old["position"].shape[:-1]))
         case "system":
             statistics = _statistics(**old)
             if old["whitening"]:
@@ -61,12 +31,14 @@ def _from_version_1(record: Record) -> Record:
             return Record("sparse statistics", statistics.fields | {"examples": examples})
         case "factored equations":
             factor, zero = old["factor"], np.zeros(old["energy"].shape[:-1])
-            earlier = _like(factor, np.zeros(factor.shape)) if factor.dtype == np.float32 else None
+            earlier = (
+                stored_like(factor, np.zeros(factor.shape)) if factor.dtype == np.float32 else None
+            )
             since = {
                 "earlier": earlier,
-                "log_decay": _like(factor, zero),
+                "log_decay": stored_like(factor, zero),
                 "updates": zero.astype(np.int32),
-                "totals": _like(factor, np.zeros(factor.shape[:-1])),
+                "totals": stored_like(factor, np.zeros(factor.shape[:-1])),
             }
             return Record("qr statistics", {"factor": factor, "sum_squares": old["energy"]} | since)
         case "online ridge":
@@ -76,8 +48,8 @@ def _from_version_1(record: Record) -> Record:
         case "lstd state":
             old["statistics"] = statistics = old.pop("system")
             if whitening := statistics.fields.get("whitening"):
-                trace = _unwhitened(whitening, _host(old["trace"])[..., None])[..., 0]
-                old["trace"] = _like(old["trace"], trace)
+                trace = unwhitened(whitening, on_host(old["trace"])[..., None])[..., 0]
+                old["trace"] = stored_like(old["trace"], trace)
         case "recursive state":
             old["compensation"] = lost = old.pop("lost")
             if old["memory"].name == "recursive lstd memory":
@@ -87,8 +59,8 @@ def _from_version_1(record: Record) -> Record:
                     lost and lost.fields["inverse"],
                 )
                 # The squares were not kept. The diagonal of A is of their order.
-                squares = _like(
-                    sums["vector"], abs(np.einsum("...ii->...i", _host(sums["matrix"])))
+                squares = stored_like(
+                    sums["vector"], abs(np.einsum("...ii->...i", on_host(sums["matrix"])))
                 )
                 statistics = _statistics(
                     None, sums["matrix"], sums["vector"], squares, squares, None
@@ -103,17 +75,19 @@ def _statistics(
 ) -> Record:
     def summed(like: Any, total: np.ndarray) -> Record:
         compensation = (
-            _like(like, total - total.astype(np.float32)) if like.dtype == np.float32 else None
+            stored_like(like, total - total.astype(np.float32))
+            if like.dtype == np.float32
+            else None
         )
-        return Record("sum", {"total": _like(like, total), "compensation": compensation})
+        return Record("sum", {"total": stored_like(like, total), "compensation": compensation})
 
-    left_out = (0, 0) if lost is None else tuple(map(_host, lost))
-    transposed = np.swapaxes(_host(matrix) + left_out[0], -1, -2)
+    left_out = (0, 0) if lost is None else tuple(map(on_host, lost))
+    transposed = np.swapaxes(on_host(matrix) + left_out[0], -1, -2)
     fields = {
         "transposed": summed(
-            matrix, _unwhitened(whitening, transposed) if whitening else transposed
+            matrix, unwhitened(whitening, transposed) if whitening else transposed
         ),
-        "vector": summed(vector, _host(vector) + left_out[1]),
+        "vector": summed(vector, on_host(vector) + left_out[1]),
         "trace_squares": energy,
         "sum_squares": raw_energy,
     }
@@ -122,21 +96,7 @@ def _statistics(
     return Record("lstd statistics", fields)
 
 
-def _unwhitened(whitening: Record, columns: np.ndarray) -> np.ndarray:
-    """Rᵀ·columns, for the R of which the stored inverse is the exact one."""
-    return np.linalg.solve(np.swapaxes(_host(whitening.fields["inverse"]), -1, -2), columns)
-
-
-def _host(array: Any) -> np.ndarray:
-    return np.asarray(array, np.float64)
-
-
-def _like(array: Any, values: np.ndarray) -> Any:
-    values = np.asarray(values, array.dtype)
-    return jax.device_put(values) if isinstance(array, jax.Array) else values
-
-
-def version_1_state(like: Record, numbers: Iterator[Any]) -> Record:
+def state(like: Record, numbers: Iterator[Any]) -> Record:
     """A learner's state inside a user's own object, where version 1 kept its arrays alone.
 
     `like` is such a state of today, which tells how those arrays were arranged. But a join of
@@ -152,7 +112,7 @@ def version_1_state(like: Record, numbers: Iterator[Any]) -> Record:
         )
 
     def as_today(part: Any) -> Any:
-        if isinstance(part, Record):
+        if isinstance(part, Record) and part.name != "wide":
             return Record(
                 part.name,
                 {

@@ -7,7 +7,7 @@ modulo a period. The period is at most the half-life, so the ridge in effect sta
 """
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -17,12 +17,32 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.stored import stored_as
+from lstd_jax.core.tracing import select, when
 from lstd_jax.learners.equations import root
-from lstd_jax.linalg.sparse import summed_squares
+from lstd_jax.linalg.products import product
+from lstd_jax.linalg.solve import has_lost_pivot
 from lstd_jax.linalg.update import add_rows, repeat_while
 
 _LONGEST_PERIOD = 1024
 _STRIDE = 256
+
+
+class Upkeep(NamedTuple):
+    """What some more rows do to the ridge, and to the rows before them.
+
+    Attributes:
+        steps: How many rows there are.
+        rate: The logarithm of the forgetting factor.
+        clock: The clock after them.
+        fresh: The whole ridge of each coordinate that no earlier row has reached, and else 0.
+        owed: The top-up of each other coordinate.
+    """
+
+    steps: Int[Array, ""]
+    rate: Float[Array, ""]
+    clock: Int[Array, ""]
+    fresh: Float[Array, " m"]
+    owed: Float[Array, " m"]
 
 
 @stored_as("online ridge")
@@ -46,28 +66,22 @@ class OnlineRidge(eqx.Module):
         factor = jnp.zeros((m + 1, m + 1), dtype).at[m, m].set(1)
         return cls(factor, jnp.zeros(m, dtype), jnp.int32(0))
 
-    def learn(
+    def upkeep(
         self,
-        rows: Float[Array, "rows m+1"],
         steps: Int[Array, ""],
         untouched: Bool[Array, " m"],
-        *,
         ridge: Float[Array, ""],
         forgetting: Float[Array, ""],
+        *,
         forget_ridge: bool,
-        top_ups_per_row: int | None = None,
-    ) -> Self:
-        """Fade by `steps` rows, and add `rows`, which have faded among themselves already.
-
-        `untouched` marks the coordinates in which all earlier rows were 0. `top_ups_per_row`
-        is `most_top_ups`, if that is known.
-        """
-        axes = jnp.arange(len(self.sum_squares), dtype=jnp.int32)
-        rate = jnp.log(forgetting).astype(rows.dtype)
+    ) -> Upkeep:
+        """That of `steps` more rows. All earlier rows were 0 in the `untouched` coordinates."""
+        axes, dtype = jnp.arange(len(self.sum_squares), dtype=jnp.int32), self.factor.dtype
+        rate, ridge = jnp.log(forgetting).astype(dtype), ridge.astype(dtype)
         if forget_ridge:
             clock = jnp.minimum(self.clock + steps, 2**30)
-            level = jnp.maximum(ridge * jnp.exp(rate * clock), jnp.finfo(rows.dtype).tiny)
-            owed = jnp.zeros(len(axes), rows.dtype)
+            level = jnp.maximum(ridge * jnp.exp(rate * clock), jnp.finfo(dtype).tiny)
+            owed = jnp.zeros(len(axes), dtype)
         else:
             half_life = math.log(2) / jnp.maximum(-rate, 1e-9)
             period = half_life.astype(jnp.int32).clip(1, _LONGEST_PERIOD)
@@ -75,20 +89,54 @@ class OnlineRidge(eqx.Module):
             turns, age = jnp.divmod((self.clock - axes) % period + steps, period)
             level = ridge * jnp.exp(rate * (2 * age + 1 - period) / 2)
             owed = jnp.where(untouched, 0, -level * jnp.expm1(rate * period * turns))
+        return Upkeep(steps, rate, clock, jnp.where(untouched & (steps > 0), level, 0), owed)
 
-        due = steps
-        if rows.dtype != jnp.float64 and len(rows) <= _STRIDE:
+    def add_row(
+        self, row: Float[Array, " m+1"], upkeep: Upkeep, *, top_ups: int | None, ridged: bool
+    ) -> Self:
+        """With one more row [h | r], by Givens rotations. `top_ups` is `most_top_ups`, if known."""
+        due = upkeep.steps
+        if row.dtype != jnp.float64:
             # float32 cannot scale by a factor this near 1, so it does so once for many steps.
-            strides = (self.clock + steps) // _STRIDE - self.clock // _STRIDE
-            due = jnp.where(rate > -3e-5, _STRIDE * strides, steps)
-        kept = jnp.exp(rate * due / 2)
-        pivots = jnp.where(untouched & (steps > 0), jnp.sqrt(level), 0)
-        most = 0 if forget_ridge else top_ups_per_row
-        factor = _add(self.factor, kept, pivots, rows, root(owed), most, ridged=not forget_ridge)
-        sum_squares = (
-            kept**2 * self.sum_squares + summed_squares(jnp.ones_like(rows[:, 0]), rows)[:-1]
+            strides = (self.clock + due) // _STRIDE - self.clock // _STRIDE
+            due = jnp.where(upkeep.rate > -3e-5, _STRIDE * strides, due)
+        kept = jnp.exp(upkeep.rate * due / 2)
+
+        # After one row few top-ups are due, and most often none, so the cost stays O(m²).
+        def top_up(progress: tuple[Array, Array]) -> tuple[Array, Array]:
+            factor, owed = progress
+            due = jnp.arange(len(owed)) == owed.argmax()
+            along_axis = jnp.append(due * owed, 0)[None]
+            return add_rows(factor, along_axis, ridged=ridged), jnp.where(due, 0, owed)
+
+        factor = _set(self.factor, root(upkeep.fresh) / kept)
+        start = add_rows(factor, row[None], kept, ridged=ridged), root(upkeep.owed)
+        factor, _ = repeat_while(lambda now: jnp.any(now[1] > 0), top_up, start, at_most=top_ups)
+        sum_squares = jax.lax.stop_gradient(kept**2 * self.sum_squares + row[:-1] ** 2)
+        return type(self)(factor, sum_squares, upkeep.clock)
+
+    def add_sums(
+        self, gram: Float[Array, "m m"], vector: Float[Array, " m"], upkeep: Upkeep
+    ) -> Self:
+        """With rows whose Σ h·hᵀ and Σ h·r are these, by one Cholesky factorisation in float64."""
+        dtype, kept = self.factor.dtype, jnp.exp(jnp.float64(upkeep.rate) * upkeep.steps)
+        earlier = jnp.float64(self.factor[:-1] * (upkeep.fresh == 0)[:, None])
+        earlier = kept * product(earlier[:, :-1].T, earlier)
+        matrix = earlier[:, :-1] + gram + jnp.diag(upkeep.fresh + upkeep.owed)
+        rounding = len(vector) * jnp.finfo(jnp.float64).eps * jnp.diag(matrix)
+        lower = jnp.linalg.cholesky(matrix)
+        # A ridge below the rounding of the sums makes the fit `singular`, but must not erase it.
+        lower = when(
+            jnp.isnan(lower).any(), lambda: jnp.linalg.cholesky(matrix + jnp.diag(rounding)), lower
         )
-        return type(self)(factor, jax.lax.stop_gradient(sum_squares), clock)
+        target = solve_triangular(lower, earlier[:, -1] + vector, lower=True)
+        factor = self.factor.at[:-1].set(jnp.column_stack([lower.T, target]).astype(dtype))
+        # Squaring has rounded each pivot by √rounding, as rotations would in so large a column.
+        squares = jnp.maximum(
+            kept * self.sum_squares + jnp.diag(gram), rounding / (4 * jnp.finfo(dtype).eps) ** 2
+        )
+        learned = type(self)(factor, jax.lax.stop_gradient(squares).astype(dtype), upkeep.clock)
+        return select(upkeep.steps > 0, learned, self)
 
     @property
     def weights(self) -> Float[Array, " m"]:
@@ -116,8 +164,7 @@ class OnlineRidge(eqx.Module):
     @property
     def singular(self) -> Bool[Array, ""]:
         """Whether some pivot is lost in the rounding of its column."""
-        rounding = 16 * jnp.finfo(self.sum_squares.dtype).eps * jnp.sqrt(self.sum_squares)
-        return jnp.any(jnp.diag(self.factor)[:-1] <= rounding)
+        return has_lost_pivot(jnp.diag(self.factor)[:-1], self.sum_squares, self.factor.dtype)
 
 
 def most_top_ups(m: int, forgetting: Any) -> int | None:
@@ -129,33 +176,6 @@ def most_top_ups(m: int, forgetting: Any) -> int | None:
     # The device rounds the half-life in its own way, so its period may be a little shorter.
     half_life = 0.99 * math.log(2) / -math.log(forgetting)
     return math.ceil(m / min(max(int(half_life), 1), _LONGEST_PERIOD))
-
-
-def _add(
-    factor: Array,
-    kept: Array,
-    pivots: Array,
-    rows: Array,
-    top_ups: Array,
-    most: int | None,
-    *,
-    ridged: bool,
-) -> Array:
-    """Scale the factor, set the `pivots` given, and add the rows and a top-up along each axis."""
-    if len(rows) > 1:
-        along_axes = top_ups[:, None] * jnp.eye(len(top_ups), len(factor), dtype=factor.dtype)
-        factor = _set(factor.at[:-1].multiply(kept), pivots)
-        return add_rows(factor, jnp.concatenate([rows, along_axes]))
-
-    # After one row few top-ups are due, and most often none, so the cost stays O(m²).
-    def top_up(progress: tuple[Array, Array]) -> tuple[Array, Array]:
-        factor, top_ups = progress
-        due = jnp.arange(len(top_ups)) == top_ups.argmax()
-        along_axis = jnp.append(due * top_ups, 0)[None]
-        return add_rows(factor, along_axis, ridged=ridged), jnp.where(due, 0, top_ups)
-
-    start = (add_rows(_set(factor, pivots / kept), rows, kept, ridged=ridged), top_ups)
-    return repeat_while(lambda now: jnp.any(now[1] > 0), top_up, start, at_most=most)[0]
 
 
 def _set(factor: Array, pivots: Float[Array, " m"]) -> Array:

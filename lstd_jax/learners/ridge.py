@@ -1,0 +1,61 @@
+"""The default ridge: one rounding of the sums, unless the weights would then be too large."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from lstd_jax.learners.sketch import Vector
+from lstd_jax.learners.sums import EPS, Sums
+
+_CANCELLING = 300
+"""Terms this many times the size of their sum are the mark of nearly dependent features."""
+
+
+class DefaultRidge(NamedTuple):
+    """The ridge on each weight, for the `used` features of these sums."""
+
+    sums: Sums
+    used: Bool[Array, " m"]
+    same_units: bool
+
+    @property
+    def least(self) -> Vector:
+        """ε·Σ w·|φ|², which is about how far rounding moves the eigenvalues of A."""
+        return EPS * self._pooled(self.sums.scales)
+
+    def raised(self, excess: Float[Array, ""], *, greedy: bool) -> tuple[Bool[Array, ""], Vector]:
+        """Whether nearly dependent features need more than the `least`, and how much.
+
+        `excess` is the error that the `least` leaves, over what is allowed.
+        """
+        wanted, share = ~(excess <= 1), jnp.fmin(1e-12 * excess**2, 1e-9)
+        if greedy and self.same_units:
+            wanted, share = jnp.asarray(True), jnp.asarray(1e-8)
+        return wanted, self.least + share * self._pooled(self._squares)
+
+    def are_dependent(self, weights: Vector) -> Bool[Array, ""]:
+        """Whether these weights are large, and cancel."""
+        sketch, weights = self.sums.sketch, jax.lax.stop_gradient(weights)
+        scale = sketch.value_scales(weights[:, None])[0]
+        return ~(sketch.term_size(weights, self._squares) <= _CANCELLING * scale)
+
+    def hides_a_feature(self, dtype: Any) -> Bool[Array, ""] | bool:
+        """Whether some feature varies so little beside its offset that the `least` outweighs that."""
+        varies = self._squares > (1000 * jnp.finfo(dtype).eps) ** 2 * self.sums.sketch.squares
+        return (
+            not self.same_units and (self.used & varies & (self._squares < 100 * self.least)).any()
+        )
+
+    @property
+    def _squares(self) -> Vector:
+        # In units of its own, a feature's offset means nothing, and must not buy a larger ridge.
+        return self.sums.sketch.squares if self.same_units else self.sums.sketch.spreads
+
+    def _pooled(self, squares: Vector) -> Vector:
+        """For each feature, the sum of all the `squares` in use, in that feature's units."""
+        squares = jnp.where(self.used, squares, 0)
+        total = jnp.full_like(squares, jnp.maximum(squares.sum(), 1e-200))
+        is_own = (self.sums.sketch.squares > 0) & (not self.same_units)
+        return jnp.where(is_own, self.used.sum() * squares, total)

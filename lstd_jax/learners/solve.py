@@ -1,0 +1,109 @@
+"""From sums to weights, inside `in_float64`. docs/accuracy.md explains the ridge and the error."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from lstd_jax.core.status import Status, flag
+from lstd_jax.core.tracing import when
+from lstd_jax.features.base import FeatureMap
+from lstd_jax.learners.ridge import DefaultRidge
+from lstd_jax.learners.sketch import Vector
+from lstd_jax.learners.sums import Sums
+from lstd_jax.linalg.solve import PROBES, inverse_of, probes, share_of
+
+TOLERANCE = 0.01
+"""The share of the values' scale by which rounding may move them."""
+
+# How far the largest error on the data may exceed a typical one. An error that has passed through
+# A⁻¹ is the less even, since it gathers where data are few.
+_PEAK, _SOLVED_PEAK = 7, 12
+
+Scalar = Float[Array, ""]
+
+
+class Solution(NamedTuple):
+    """Weights, with the largest ridge on any of them and how the solve ended."""
+
+    weights: Vector
+    ridge: Scalar
+    status: Int[Array, ""]
+
+    def singular_if(self, condition: Any) -> "Solution":
+        return self._replace(status=jnp.maximum(self.status, flag(Status.SINGULAR, condition)))
+
+
+class _Errors(NamedTuple):
+    """The shares of the values by which rounding and the ridge move them, and of the weights."""
+
+    rounding: Scalar
+    pull: Scalar
+    in_weights: Scalar
+
+
+def solve(
+    sums: Sums,
+    features: FeatureMap,
+    ridge: Scalar | None,
+    dtype: Any,
+    prior: Vector | None = None,
+    *,
+    greedy: bool = False,
+) -> Solution:
+    """Solve (A + ridge·I)β = b + ridge·prior, for features that were computed in `dtype`.
+
+    `greedy` says that a policy will seek out the largest values, poorly determined as they may be.
+    """
+    used = jnp.tile(features.in_use, len(sums.vector) // features.capacity)
+    if ridge is not None:
+        return solve_with_ridge(sums, used, ridge, dtype, prior)
+    default = DefaultRidge(jax.lax.stop_gradient(sums), used, features.same_units)
+    found, errors = _solved(sums, used, default.least, dtype, prior)
+    dependent = default.are_dependent(found.weights)
+    wanted, raised = default.raised(errors.rounding / TOLERANCE, greedy=greedy)
+    found, errors = when(
+        dependent & wanted, lambda: _solved(sums, used, raised, dtype, prior), (found, errors)
+    )
+    # Among nearly dependent features the ridge has to choose. It must not decide anything else.
+    most = jnp.where(dependent, jnp.inf if greedy else 0.5, TOLERANCE / 2)
+    return found.singular_if((errors.pull > most) | default.hides_a_feature(dtype))
+
+
+def solve_with_ridge(
+    sums: Sums, used: Bool[Array, " m"], ridge: Scalar, dtype: Any, prior: Vector | None = None
+) -> Solution:
+    """`solve` for the `used` features. A ridge of one's own must determine the weights too."""
+    found, errors = _solved(sums, used, jnp.full(len(used), ridge, jnp.float64), dtype, prior)
+    return found.singular_if(~(errors.in_weights < 1))
+
+
+def _solved(
+    sums: Sums, used: Bool[Array, " m"], ridges: Vector, dtype: Any, prior: Vector | None
+) -> tuple[Solution, _Errors]:
+    prior = jnp.where(used, 0.0 if prior is None else prior, 0.0)
+    sizes = jax.lax.stop_gradient(sums.scales + ridges)
+    scale = jnp.where(used & (sizes > 0), jax.lax.rsqrt(sizes), used)[:, None]
+    # The transpose is how LAPACK wants the matrix in memory, so all is done to that.
+    diagonal = jnp.diag(jnp.where(used, ridges * scale[:, 0] ** 2, 1))
+    inverse = inverse_of((scale * sums.transposed * scale.T + diagonal).T)
+    solved = (scale * inverse(scale * (sums.vector + ridges * prior)[:, None]))[:, 0]
+
+    # The same factors show what errors of the size of the rounding would do, and what the ridge does.
+    sums, weights, pulled = jax.lax.stop_gradient((sums, solved, ridges * (solved - prior)))
+    sketch, unit = sums.sketch, float(jnp.finfo(dtype).eps) / 2
+    in_sums = sums.rounding(weights, dtype)[:, None] * probes(len(used))
+    causes = jnp.column_stack([sketch.disturbances(weights, unit), in_sums, pulled])
+    each = jnp.column_stack([scale * jax.lax.stop_gradient(inverse(scale * causes)), weights])
+    values, lengths = sketch.value_scales(each), jnp.sqrt((sizes[:, None] * each**2).sum(0))
+    moved = jnp.sqrt((values[:-2] ** 2).sum() / PROBES)
+    rounding = jnp.hypot(_PEAK * unit * sketch.term_size(weights), _SOLVED_PEAK * moved)
+    errors = _Errors(
+        share_of(rounding, values[-1]),
+        share_of(values[-2], values[-1]),
+        share_of(_PEAK * lengths[PROBES:-2].max(), lengths[-1]),
+    )
+    status = flag(Status.NONFINITE, ~(sums.finite & jnp.isfinite(prior).all()))
+    found = Solution(solved, jnp.where(used, ridges, 0).max(), status)
+    return found.singular_if(~(errors.rounding <= TOLERANCE)), errors
