@@ -98,7 +98,9 @@ def affine_in_first(fn: Callable[..., Array]) -> Callable[..., Array]:
     def _(runs: int, mapped: list[Any], x: Array, *rest: Any) -> tuple[Array, bool]:
         if any(jax.tree.leaves(mapped[1:])):
             axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
-            return jax.vmap(shared, axes)(x, *rest), True
+            batched = jax.vmap(fn, axes)
+            # Another `vmap` around this one may yet map x alone.
+            return (batched if mapped[0] else affine_in_first(batched))(x, *rest), True
         at_zero, at_one = (shared(jnp.asarray(end, x.dtype), *rest) for end in (0, 1))
         return jax.vmap(lambda x: at_one + (1 - x) * (at_zero - at_one))(x), True
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from lstd_jax.core.axes import varying_like
 from lstd_jax.core.float64 import wide
 from lstd_jax.linalg.products import product, summed_outer
 
@@ -68,6 +69,7 @@ def plus_outer(
 ) -> Float[Array, "m n"]:
     """`total` + Σ weight·left·rightᵀ, in float64. `right` is sparse only if `left` is."""
     left, right = wide((left, right))
+    total = varying_like(total, left, right, weight)
     if not isinstance(left, SparseRows):
         return total + summed_outer(left, right, weight)
     indices, values = left.indices, left.scaled(weight).values

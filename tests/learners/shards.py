@@ -48,11 +48,11 @@ def reduced(learner, shard, axis_name="shards"):
 
 
 def assert_is_one_fit(value, learner, shards):
-    """To 1e-8 of the values, or in float32 to the 1% that `OK` promises."""
+    """To 1e-8 of the values, or 1e-6 with the least ridge. In float32, to the 1% of `OK`."""
     data = jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, joined(shards))
     points = data.state[data.weight > 0]
     expected = np.asarray(learner.fit(data).check()(points))
-    share = 1e-8 if value.weights.dtype == np.float64 else 1e-2
+    share = 1e-2 if value.weights.dtype == np.float32 else 1e-6 if learner.ridge is None else 1e-8
     atol = share * abs(expected).max()
     np.testing.assert_allclose(value.check()(points), expected, rtol=0, atol=atol)
 

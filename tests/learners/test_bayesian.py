@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -152,14 +151,13 @@ def test_hard_cases_in_float32(name, piece):
     assert verdicts.count("right") >= 25
 
 
-@pytest.mark.parametrize(("drift", "status"), [(0.0, Status.SINGULAR), (0.05, Status.OK)])
-def test_ktd_in_float32_is_flagged_once_it_remembers_a_million_updates(drift, status):
-    data = wander(dtype=np.float32).replace(ratio=1.0)
-    learner = lj.KTD(SINES, gamma=0.9, noise=0.7, drift=drift)
-    state = learner.update(learner.init(data), data)
-    assert learner.solve(state).status == Status.OK
-    old = eqx.tree_at(lambda x: x.statistics.updates, state, jnp.int32(2**20 - 5))
-    assert learner.solve(learner.update(old, data)).status == status
+@pytest.mark.slow
+def test_ktd_in_float32_stays_right_over_a_million_updates():
+    zeros = np.zeros(2**20 + 2**18, np.float32)
+    data = lj.Transitions(state=zeros, next_state=zeros, reward=1 + zeros, terminated=True)
+    learner = lj.KTD(lj.features.Constant(), gamma=0.9, noise=1000.0, drift=0.0)
+    state, _ = jax.lax.scan(lambda s, row: (learner.update(s, row), None), learner.init(data), data)
+    assert learner.solve(state).check()(0.0) == pytest.approx(len(data) / (len(data) + 1e6), 1e-6)
 
 
 @each_learner

@@ -93,7 +93,7 @@ def test_float32_keeps_its_accuracy_on_nearly_dependent_features():
     value = lj.BRM(features, gamma=0.9).fit(data).check()
     assert value.weights.dtype == np.float32
     expected = features(POINTS) @ by_the_book(features, rows, 0.9, float(value.ridge))
-    assert value.ridge < 1e-7
+    assert value.ridge < 1e-10 * (features(rows["state"]) ** 2).sum()
     np.testing.assert_allclose(value(POINTS), expected, atol=0.01 * np.abs(expected).max())
 
 

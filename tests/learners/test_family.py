@@ -151,7 +151,7 @@ def affine(x):
 def test_fpkf_flags_a_ridge_that_rounding_swamps():
     data = wander(dtype=np.float32)
     fits = jax.vmap(lambda ridge: lj.FPKF(SINES, gamma=0.9, step_size=1, ridge=ridge).fit(data))
-    statuses = fits(np.array([1, 1e-12, -1])).status
+    statuses = fits(np.array([1, 1e-30, -1])).status
     assert statuses.tolist() == [lj.Status.OK, lj.Status.SINGULAR, lj.Status.INVALID]
 
 

@@ -73,14 +73,16 @@ def test_long_traces_do_not_hide_the_error_of_recursive_lstd():
         assert hard_cases.outcome("RecursiveLSTD", "function", 2**15, seed, 2**15)[0] == "right"
 
 
-@pytest.mark.parametrize(("gamma", "status"), [(0.9999, "OK"), (0.999969, "SINGULAR")])
+@pytest.mark.parametrize(("gamma", "status"), [(0.999969, "OK"), (1 - 1e-7, "SINGULAR")])
 def test_brm_on_smooth_features_keeps_the_level_or_says_so(gamma, status):
     path = np.random.default_rng(0).random(2001)
     data = single(state=path[:-1], next_state=path[1:], reward=np.ones(2000))
     units = np.float32([[0], [3], [-2]]), np.float32([0, 1, 0.5])
     value = lj.BRM(lj.features.ELM(*units, (0, 1)), gamma=gamma).fit(data)
     assert value.status == lj.Status[status]
-    np.testing.assert_allclose(value(path[:9]), 1e4 if status == "OK" else np.nan, rtol=0.01)
+    np.testing.assert_allclose(
+        value(path[:9]), 1 / (1 - gamma) if status == "OK" else np.nan, rtol=0.01
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

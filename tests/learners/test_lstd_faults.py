@@ -172,8 +172,11 @@ def test_what_does_not_fit_together_is_refused():
         lj.LSTD(lj.features.Tiles((0, 1), tiles=100_000, tilings=1), gamma=0.9).fit(rows())
 
 
-def test_a_doubt_that_overflows_is_singular():
+def test_a_ridge_of_ones_own_may_give_huge_values_until_they_overflow():
     states = np.array([0, 1], np.float32)
     endless = lj.Transitions(state=states, reward=[1, 1], next_state=[1, 1])
-    value = lj.LSTD(lj.features.OneHot(2), gamma=1, ridge=1e-25).fit(endless)
-    assert value.status == Status.SINGULAR
+    huge, too_large = (
+        lj.LSTD(lj.features.OneHot(2), gamma=1, ridge=x).fit(endless) for x in (1e-25, 1e-50)
+    )
+    np.testing.assert_allclose(huge.check().weights, 1e25, rtol=1e-6)
+    assert too_large.status == Status.SINGULAR

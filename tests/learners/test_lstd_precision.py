@@ -1,4 +1,4 @@
-"""Nearly dependent features: float32, units, and poor samples for the whitening."""
+"""Nearly dependent features: float32, units, and γ near 1."""
 
 import functools
 
@@ -25,7 +25,7 @@ def hop_world(dim, seed):
     return rows, embed(points), np.asarray(env.true_value(points, 0.85))
 
 
-def error(dim, dtype, *, seed=0, unit=1.0, origin=0.0, sample=None):
+def error(dim, dtype, *, seed=0, unit=1.0, origin=0.0):
     rows, points, truth = hop_world(dim, seed)
 
     def convert(states):
@@ -34,7 +34,7 @@ def error(dim, dtype, *, seed=0, unit=1.0, origin=0.0, sample=None):
     data = lj.Transitions(**rows | {name: convert(rows[name]) for name in ("state", "next_state")})
     bounds = (np.full(4, origin), np.full(4, origin + unit))
     lstd = lj.LSTD(lj.features.ELM.sample(jax.random.key(seed), bounds, 80), gamma=0.85)
-    state = lstd.init(data if sample is None else convert(sample))
+    state = lstd.init(data)
     values = lstd.solve(lstd.update(state, data)).check()(convert(points))
     assert values.dtype == dtype
     return np.abs(values - truth).mean()
@@ -53,22 +53,84 @@ def test_float32_is_nearly_as_good_as_float64_in_any_units(dim):
     assert max(single) < 0.06
 
 
-def test_cutting_the_rows_hardly_moves_the_values_of_nearly_dependent_features():
+@pytest.mark.parametrize(("ridge", "tolerance"), [(1e-3, 1e-8), (None, 1e-3)])
+def test_cutting_the_rows_hardly_moves_the_values_of_nearly_dependent_features(ridge, tolerance):
     rows, points, _ = hop_world(2, 0)
     data = lj.Transitions(**rows)
-    lstd = lj.LSTD(lj.features.ELM.sample(jax.random.key(0), ([0] * 4, [1] * 4), 80), gamma=0.85)
+    features = lj.features.ELM.sample(jax.random.key(0), ([0] * 4, [1] * 4), 80)
+    lstd = lj.LSTD(features, gamma=0.85, ridge=ridge)
     state = lstd.init(points[:50])
     for half in (np.arange(len(data)) < 12_345, np.arange(len(data)) >= 12_345):
         state = lstd.update(state, lj.Transitions(**rows, weight=half))
     whole = lstd.solve(lstd.update(lstd.init(data), data))
-    np.testing.assert_allclose(lstd.solve(state)(points), whole(points), rtol=0, atol=1e-8)
+    np.testing.assert_allclose(lstd.solve(state)(points), whole(points), rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("spread", [0, 0.05])
-def test_a_poor_sample_costs_no_accuracy(dtype, spread):
-    corner = spread * np.random.default_rng(0).random((50, 4))
-    assert error(4, dtype, sample=corner) == pytest.approx(error(4, dtype), rel=0.02)
+def walk(seed, steps):
+    moves = np.random.default_rng(seed).normal(0, 0.03, (steps + 1, 2))
+    return np.float32(np.abs(np.cumsum(moves, 0) % 2 - 1))
+
+
+def test_the_default_ridge_in_float32_does_not_flatten_sigmoids(float32):
+    path = walk(0, 20_000)
+    truth = np.sin(5 * np.float64(path)).sum(1)
+    data = lj.Transitions(state=path[:-1], next_state=path[1:], reward=truth[:-1] - 0.9 * truth[1:])
+    features = lj.features.ELM.sample(jax.random.key(0), ([0, 0], [1, 1]), 40)
+    assert np.abs(lj.LSTD(features, gamma=0.9).fit(data).check()(path) - truth).max() < 0.03
+
+
+def test_rough_values_on_sigmoids_get_a_larger_ridge_and_not_a_flag(float32):
+    path = walk(0, 20_000)
+    truth = np.sign(path[:, 0] - 0.5)
+    data = lj.Transitions(state=path[:-1], next_state=path[1:], reward=truth[:-1] - 0.9 * truth[1:])
+    features = lj.features.ELM.sample(jax.random.key(0), ([0, 0], [1, 1]), 40)
+    least = 2.0**-52 * (features(data.state) ** 2).sum()
+    assert lj.LSTD(features, gamma=0.9, ridge=least).fit(data).status == lj.Status.SINGULAR
+    assert lj.LSTD(features, gamma=0.9).fit(data).check().ridge > 1000 * least
+
+
+def always(learner):
+    return lambda data, gamma: learner(lj.features.OneHot(2), gamma=gamma).fit(data).check()(0.0)
+
+
+def by_lspi(data, gamma):
+    fit = lj.control.lspi(lj.features.OneHot(2), data, num_actions=1, gamma=gamma)
+    return fit.check().q(0.0)[0]
+
+
+def by_lstdq(data, gamma):
+    given = lj.features.OneHot(2), data, lj.policies.Uniform(1)
+    return lj.ope.lstdq(*given, gamma=gamma, num_actions=1).check().value(0.0)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        always(lj.LSTD),
+        *(pytest.param(x, marks=pytest.mark.slow) for x in (always(lj.BRM), by_lspi, by_lstdq)),
+    ],
+    ids=["LSTD", "BRM", "lspi", "lstdq"],
+)
+def test_gamma_is_not_rounded_to_float32(fit, float32):
+    # In float32 this γ is 1 − 1.013e-6.
+    data = lj.Transitions(state=[0, 1], next_state=[1, 0], reward=[1, 1], action=[0, 0])
+    assert fit(data, 1 - 1e-6) == pytest.approx(1e6, rel=2e-3)
+
+
+def affine(x):
+    return jnp.append(x, 1)
+
+
+@pytest.mark.parametrize(("span", "status"), [(1e5, "OK"), (10, "SINGULAR")])
+def test_a_feature_that_float64_sums_cannot_tell_from_a_constant_is_singular(span, status):
+    share = np.linspace(0, 1, 100)
+    times = 1.8e9 + span * share
+    data = lj.Transitions(state=times, next_state=times, reward=share, terminated=True)
+    value = lj.LSTD(affine, gamma=0.9).fit(data)
+    assert value.status == lj.Status[status]
+    np.testing.assert_allclose(
+        value(times[:, None]), share if status == "OK" else np.nan, atol=1e-4
+    )
 
 
 def in_mixed_units(x):

@@ -99,7 +99,8 @@ def test_the_default_ridge_follows_units_and_weights(learner, scale, weight):
 def test_the_tails_of_a_functions_bumps_are_not_taken_for_small_units():
     bumps = lj.features.RBF(np.linspace(0, 1.6, 30), 0.1)
     states = np.linspace(0, 1, 200, dtype=np.float32)
-    own, wrapped = (lj.LSPE(f, gamma=0.9).init(states).ridge for f in (bumps, bumps.encode))
+    learners = (lj.LSPE(f, gamma=0.9) for f in (bumps, bumps.encode))
+    own, wrapped = (x.solve(x.init(states)).ridge for x in learners)
     np.testing.assert_allclose(wrapped, own, rtol=1e-5)
 
 
@@ -130,7 +131,7 @@ def test_a_ridge_that_rounding_swamps_is_singular(learner):
     def status(ridge):
         return learner(SIGMOIDS, gamma=0.9, ridge=ridge).fit(hops(np.float32, ROWS)).status
 
-    statuses = jax.jit(jax.vmap(status))(np.array([1, 1e-14, -1]))
+    statuses = jax.jit(jax.vmap(status))(np.array([1, 1e-30, -1]))
     assert statuses.tolist() == [lj.Status.OK, lj.Status.SINGULAR, lj.Status.INVALID]
 
 

@@ -273,10 +273,6 @@ def test_gradients_hold_the_chosen_features_fixed(learner, setting):
         (lambda f: lj.LARSTD(f, gamma=0.9, penalty=-1), "penalty must lie in"),
         (lambda f: lj.LARSTD(f, gamma=0.9, penalty=[1, 2]), "penalty must be one number"),
         (lambda f: lj.LARSTD(f, gamma=2, penalty=1), "gamma must lie in"),
-        (
-            lambda f: lj.LARSTD(f, gamma=0.9, penalty=1).solve(lj.LSTD(f, gamma=0.9).init([0.0])),
-            "whiten=False",
-        ),
     ],
 )
 def test_bad_arguments_are_named(make, message):

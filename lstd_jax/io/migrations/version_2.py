@@ -165,7 +165,7 @@ def _sums(
     """
     weight = np.where(weight > 0, weight, on_host(squares).max(-1, keepdims=True))[..., None]
     sums, root = (sums + np.zeros(b.shape))[..., None, :], np.sqrt(weight)
-    signs = np.random.RandomState(0).choice([-1, 1], (_ROWS - 1, rows.shape[-2]))  # noqa: NPY002
+    signs = np.random.RandomState(0).choice([-1, 1], (_ROWS - 1, rows.shape[-2]))
     random = signs @ rows + sums / np.where(root > 0, root, 1)
     probes, batch = random[..., -_PROBES:, :], b.shape[:-1]
     sketch = {
