@@ -7,7 +7,6 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from timing import seconds
 
 import lstd_jax as lj
@@ -31,17 +30,13 @@ LEARNERS = [
 
 @jax.jit
 def bare(weights, biases, path, reward):
-    """Whitened LSTD as one scan, with no padding, traces or guard."""
+    """LSTD as one scan, with no padding, traces or guard."""
 
     def encode(states):
         return jax.nn.sigmoid(states @ weights.T + biases)
 
-    inverse = solve_triangular(
-        jnp.linalg.qr(encode(path[:: ROWS // BLOCK]), mode="r"), jnp.eye(SIZE)
-    )
-
     def add(sums, start):
-        rows = encode(jax.lax.dynamic_slice_in_dim(path, start, BLOCK + 1)) @ inverse
+        rows = encode(jax.lax.dynamic_slice_in_dim(path, start, BLOCK + 1))
         paid = jax.lax.dynamic_slice_in_dim(reward, start, BLOCK)
         return (
             sums[0] + rows[:-1].T @ (rows[:-1] - GAMMA * rows[1:]),
@@ -50,7 +45,7 @@ def bare(weights, biases, path, reward):
 
     zeros = jnp.zeros((SIZE, SIZE)), jnp.zeros(SIZE)
     (matrix, vector), _ = jax.lax.scan(add, zeros, jnp.arange(0, ROWS, BLOCK))
-    return inverse @ jnp.linalg.solve(matrix + 1e-3 * inverse.T @ inverse, vector)
+    return jnp.linalg.solve(matrix + 1e-3 * jnp.eye(SIZE), vector)
 
 
 def transitions(start, stop):
@@ -99,7 +94,7 @@ def row(work, first, whole, target):
 
 def main():
     firsts = np.median([[in_a_new_process(name) for name in FIRST_CALLS] for _ in range(3)], 0)
-    rows = [row("The first `LSTD.fit` of a process, against a bare whitened scan's", *firsts, 3)]
+    rows = [row("The first `LSTD.fit` of a process, against a bare scan's", *firsts, 2.5)]
     data = lj.rollout(jax.random.key(0), lj.envs.CartPole(), steps=5000)
     ends = (np.flatnonzero(data.terminated)[:100] + 1).tolist()
     for learner in LEARNERS:

@@ -140,7 +140,7 @@ def _require_every_action(data: Transitions, num_actions: int) -> None:
 
 
 @functools.partial(jax.jit, static_argnames=["num_actions", "max_iterations"])
-def _fit(features: FeatureMap, data: Transitions, *settings: Any, **counts: int) -> LSPIFit:
+def _fit(features: FeatureMap, data: Transitions, *settings: Any, **counts: Any) -> LSPIFit:
     # Traced once, though it is used twice.
     fit = jax.jit(via_float64(functools.partial(_fit_one, **counts), data.state.dtype))
     # A CPU takes the runs of a `vmap` in turn: each stays in cache, and stops when it converges.

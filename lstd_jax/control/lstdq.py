@@ -62,7 +62,8 @@ class LSTDQ:
             own = get_at(each, action).add(block, ends, gamma, features, block.weight)
             return set_at(each, action, own)
 
-        empty = dataclasses.replace(Sums.empty(feature_map.capacity), transposed=None)
+        no_matrix: Any = None
+        empty = dataclasses.replace(Sums.empty(feature_map.capacity), transposed=no_matrix)
         each = groups.fold(
             learn, jax.tree.map(lambda x: jax.lax.broadcast(x, groups.counts.shape), empty)
         )

@@ -39,6 +39,11 @@ class Wide(eqx.Module):
         return self.parts.shape[:-1]
 
 
+def has_float64() -> bool:
+    """Whether JAX's flags allow float64 here."""
+    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
+
 def in_float64(fn: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
     """`fn`, with float64 available inside it, for data of this `dtype`.
 
@@ -51,7 +56,7 @@ def in_float64(fn: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
             results = fn(*jax.tree.map(_joined, arguments, is_leaf=_is_wide))
             return results if dtype == jnp.float64 else jax.tree.map(_split, results)
 
-        if jax.config.jax_enable_x64:
+        if has_float64():
             return run()
         with jax.enable_x64(True), _borrowed(True):
             traced, shapes = jax.make_jaxpr(lambda: _narrow_integers(run()), return_shape=True)()
@@ -84,13 +89,13 @@ def wide(tree: Any) -> Any:
 @contextlib.contextmanager
 def callers_precision() -> Iterator[None]:
     """The flags as the user set them, for calling the user's own code from `in_float64`."""
-    with jax.enable_x64(jax.config.jax_enable_x64 and not _borrowed.value), _borrowed(False):
+    with jax.enable_x64(has_float64() and not _borrowed.value), _borrowed(False):
         yield
 
 
 def unrounded(number: Any) -> Any:
     """A setting in a form that keeps its digits on the way through `jit` to `in_float64`."""
-    if jax.config.jax_enable_x64 or is_traced(number):
+    if has_float64() or is_traced(number):
         return number
     parts: Any = float32_parts(np.asarray(number, np.float64))
     return Wide(parts)

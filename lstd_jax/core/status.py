@@ -1,5 +1,6 @@
 """How a run ended. Compiled code cannot raise, so every result carries one of these."""
 
+import functools
 from enum import IntEnum
 from typing import Any
 
@@ -125,6 +126,8 @@ def flag(status: Status, condition: Any) -> Int[Array, ""]:
 
 def most_severe(*statuses: Any) -> Int[Array, ""]:
     """Of several statuses, the one nearest the root cause: bad settings, then bad data, ..."""
-    by_gravity = jnp.array(_BY_GRAVITY, jnp.int32)
-    gravity = jnp.array([_BY_GRAVITY.index(each) for each in Status], jnp.int32)
-    return by_gravity[gravity[jnp.stack(jnp.broadcast_arrays(*statuses))].max(0)]
+    # Each table is the octal digits of one number. Unlike a gather, a shift compiles to no kernel.
+    gravities = sum(_BY_GRAVITY.index(each) << 3 * each for each in Status)
+    codes = sum(each << 3 * place for place, each in enumerate(_BY_GRAVITY))
+    each = (gravities >> 3 * jnp.asarray(x, jnp.int32) & 7 for x in statuses)
+    return codes >> 3 * functools.reduce(jnp.maximum, each) & 7

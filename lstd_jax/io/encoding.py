@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 import lstd_jax as lj
-from lstd_jax.core.float64 import float32_parts
+from lstd_jax.core.float64 import float32_parts, has_float64
 from lstd_jax.core.stored import CLASSES
 from lstd_jax.core.tracing import Function
 from lstd_jax.envs import Env
@@ -155,7 +155,7 @@ def decode(
 
     def unrounded(node: Any) -> Any:
         """Sums keep their digits even where JAX is in float32."""
-        if "array" not in node or jax.config.jax_enable_x64:
+        if "array" not in node or has_float64():
             return each([node])[0]
         return Record("wide", {"parts": jax.device_put(float32_parts(array(node["array"], True)))})
 

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from lstd_jax.core.arguments import is_traced
+from lstd_jax.core.float64 import has_float64
 from lstd_jax.core.stored import CLASSES
 from lstd_jax.core.tracing import Function
 from lstd_jax.features import Custom
@@ -212,7 +213,7 @@ def _check_features(obj: Any) -> None:
 
 
 def _check_precision(obj: Any, path: Path) -> None:
-    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+    if not has_float64():
         cause = f"{path} was saved in float64, but JAX is in float32"
         remedy = 'call jax.config.update("jax_enable_x64", True) first'
         if list(_parts(obj, Stream)):

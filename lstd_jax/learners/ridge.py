@@ -33,7 +33,8 @@ class DefaultRidge(NamedTuple):
         wanted, share = ~(excess <= 1), jnp.fmin(1e-12 * excess**2, 1e-9)
         if greedy and self.same_units:
             wanted, share = jnp.asarray(True), jnp.asarray(1e-8)
-        return wanted, self.least + share * self._pooled(self._squares)
+        squares = jnp.minimum(self.sums.sketch.squares, 1000 * self._squares)
+        return wanted, self.least + share * self._pooled(squares)
 
     def are_dependent(self, weights: Vector) -> Bool[Array, ""]:
         """Whether these weights are large, and cancel."""
@@ -42,7 +43,7 @@ class DefaultRidge(NamedTuple):
         return ~(sketch.term_size(weights, self._squares) <= _CANCELLING * scale)
 
     def hides_a_feature(self, dtype: Any) -> Bool[Array, ""] | bool:
-        """Whether some feature varies so little beside its offset that the `least` outweighs that."""
+        """Whether a feature varies so little beside its offset that the `least` outweighs it."""
         varies = self._squares > (1000 * jnp.finfo(dtype).eps) ** 2 * self.sums.sketch.squares
         return (
             not self.same_units and (self.used & varies & (self._squares < 100 * self.least)).any()
@@ -56,6 +57,6 @@ class DefaultRidge(NamedTuple):
     def _pooled(self, squares: Vector) -> Vector:
         """For each feature, the sum of all the `squares` in use, in that feature's units."""
         squares = jnp.where(self.used, squares, 0)
-        total = jnp.full_like(squares, jnp.maximum(squares.sum(), 1e-200))
+        total = jnp.maximum(squares.sum(), 1e-200)
         is_own = (self.sums.sketch.squares > 0) & (not self.same_units)
         return jnp.where(is_own, self.used.sum() * squares, total)

@@ -112,7 +112,7 @@ class Sketch(eqx.Module):
         return (0 if self.centred else jnp.abs(mean)) + 2 * jnp.sqrt(variance)
 
     def term_size(self, weights: Vector, squares: Vector | None = None) -> Float[Array, ""]:
-        """The root mean square of |(φ₁β₁, φ₂β₂, …)|. It is far above the values' if terms cancel."""
+        """The root mean square of |(φ₁β₁, φ₂β₂, …)|, which is far above V's if terms cancel."""
         squares = self.squares if squares is None else squares
         return jnp.sqrt(share_of((squares * weights**2).sum(), self.totals[0].sum()))
 

@@ -75,7 +75,7 @@ def solve_with_ridge(
     sums: Sums, used: Bool[Array, " m"], ridge: Scalar, dtype: Any, prior: Vector | None = None
 ) -> Solution:
     """`solve` for the `used` features. A ridge of one's own must determine the weights too."""
-    found, errors = _solved(sums, used, jnp.full(len(used), ridge, jnp.float64), dtype, prior)
+    found, errors = _solved(sums, used, ridge * jnp.ones(len(used), jnp.float64), dtype, prior)
     return found.singular_if(~(errors.in_weights < 1))
 
 
@@ -90,11 +90,12 @@ def _solved(
     inverse = inverse_of((scale * sums.transposed * scale.T + diagonal).T)
     solved = (scale * inverse(scale * (sums.vector + ridges * prior)[:, None]))[:, 0]
 
-    # The same factors show what errors of the size of the rounding would do, and what the ridge does.
+    # The same factors show what errors of the size of the rounding would do, and the ridge too.
     sums, weights, pulled = jax.lax.stop_gradient((sums, solved, ridges * (solved - prior)))
     sketch, unit = sums.sketch, float(jnp.finfo(dtype).eps) / 2
     in_sums = sums.rounding(weights, dtype)[:, None] * probes(len(used))
-    causes = jnp.column_stack([sketch.disturbances(weights, unit), in_sums, pulled])
+    in_features = [] if dtype == jnp.float64 else [sketch.disturbances(weights, unit)]
+    causes = jnp.column_stack([*in_features, in_sums, pulled])
     each = jnp.column_stack([scale * jax.lax.stop_gradient(inverse(scale * causes)), weights])
     values, lengths = sketch.value_scales(each), jnp.sqrt((sizes[:, None] * each**2).sum(0))
     moved = jnp.sqrt((values[:-2] ** 2).sum() / PROBES)
@@ -102,7 +103,7 @@ def _solved(
     errors = _Errors(
         share_of(rounding, values[-1]),
         share_of(values[-2], values[-1]),
-        share_of(_PEAK * lengths[PROBES:-2].max(), lengths[-1]),
+        share_of(_PEAK * lengths[-PROBES - 2 : -2].max(), lengths[-1]),
     )
     status = flag(Status.NONFINITE, ~(sums.finite & jnp.isfinite(prior).all()))
     found = Solution(solved, jnp.where(used, ridges, 0).max(), status)

@@ -1,5 +1,6 @@
 """A linear solve, and the noise with which to ask how far rounding has moved its answer."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,25 +13,48 @@ from lstd_jax.linalg.products import product
 
 PROBES = 4
 
+_WHOLE = 2048 if jax.__version_info__ >= (0, 12) else math.inf
+"""The largest order to leave to jaxlib's own LU, which from 0.12 on runs on one core."""
+
 
 def inverse_of(matrix: Float[Array, "m m"]) -> Callable[[Array], Array]:
-    """x ↦ matrix⁻¹·x, from one factorisation with pivoting."""
-    factors, _, order = jax.lax.linalg.lu(jax.lax.stop_gradient(matrix))
-
-    def solve(_: Any, x: Array) -> Array:
-        columns = x.reshape(len(x), -1)[order]
-        for lower in True, False:
-            columns = jax.lax.linalg.triangular_solve(
-                factors, columns, left_side=True, lower=lower, unit_diagonal=lower
-            )
-        return columns.reshape(x.shape)
-
-    def transpose_solve(_: Any, x: Array) -> Array:
-        return jax.linear_transpose(lambda x: solve(None, x), x)(x)[0]
-
-    return lambda x: jax.lax.custom_linear_solve(
-        lambda x: product(matrix, x), x, solve, transpose_solve
+    """x ↦ matrix⁻¹·x for a few columns x, from one LU factorisation with pivoting."""
+    m = len(matrix)
+    # Eight panels leave most of the work to matrix products.
+    solve = _factorised(jax.lax.stop_gradient(matrix), m if m <= _WHOLE else -(-m // 8))
+    return lambda columns: jax.lax.custom_linear_solve(
+        lambda x: product(matrix, x),
+        columns,
+        solve=lambda _, x: solve(x),
+        transpose_solve=lambda _, x: jax.linear_transpose(solve, x)(x)[0],
     )
+
+
+def _factorised(matrix: Float[Array, "m m"], width: int) -> Callable[[Array], Array]:
+    """Blocked LU: eliminate a panel of `width` columns, and then factorise what is left."""
+    panel, _, order = jax.lax.linalg.lu(matrix[:, :width])
+
+    def solved(x: Array, *, lower: bool) -> Array:
+        return jax.lax.linalg.triangular_solve(
+            panel[:width], x, left_side=True, lower=lower, unit_diagonal=lower
+        )
+
+    def eliminated(x: Array) -> tuple[Array, Array]:
+        top, rest = (x.at[y].get(mode="promise_in_bounds") for y in jnp.split(order, [width]))
+        top = solved(top, lower=True)
+        return top, rest - product(panel[width:], top)
+
+    if len(matrix) <= width:
+        return lambda x: solved(eliminated(x)[0], lower=False)
+    upper, remainder = eliminated(matrix[:, width:])
+    solve_remainder = _factorised(remainder, width)
+
+    def solve(x: Array) -> Array:
+        top, rest = eliminated(x)
+        rest = solve_remainder(rest)
+        return jnp.concatenate([solved(top - product(upper, rest), lower=False), rest])
+
+    return solve
 
 
 def has_lost_pivot(pivots: Array, squares: Array, dtype: Any) -> Bool[Array, ""]:

@@ -60,8 +60,8 @@ def projected(mixing: Float[Array, "few rows"], rows: Rows) -> Float[Array, "few
     """mixing·rows, in the dtype of `mixing`."""
     if not isinstance(rows, SparseRows):
         return product(mixing, rows.astype(mixing.dtype))
-    zeros = jnp.zeros((rows.width, len(mixing)), jnp.float64)
-    return plus_outer(zeros, rows, mixing.T, jnp.ones(len(rows.values))).T
+    terms = rows.values[:, :, None] * mixing.T[:, None]
+    return jnp.zeros((rows.width, len(mixing)), mixing.dtype).at[rows.indices].add(terms).T
 
 
 def plus_outer(

@@ -227,7 +227,10 @@ def _fixed_point(exact: Exact, features: FeatureMap, trace_decay: Array) -> Valu
         basis.T * exact.distribution, finite.accumulate(chain, steps, gamma * trace_decay)
     )
     inverse = inverse_of(system[:, :-1] + jnp.diag(null))
-    solution, noise = inverse(system[:, -1]), inverse(probes(len(null)).astype(basis.dtype))
+    solution, noise = (
+        inverse(system[:, -1:])[:, 0],
+        inverse(jnp.asarray(probes(len(null)), basis.dtype)),
+    )
     error_ratio = (
         10 * jnp.finfo(basis.dtype).eps * jnp.linalg.norm(inverse(noise)) / jnp.linalg.norm(noise)
     )

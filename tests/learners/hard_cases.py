@@ -382,7 +382,7 @@ def outcome(name, kind, piece, seed, length):
         def error(values):
             # States that are long forgotten no longer count.
             gaps, scale = (abs(x)[age < 5] for x in (values[: len(age)] - exact, exact))
-            return np.nanmax(gaps) / max(np.nanmax(scale), 1e-30)
+            return np.fmax.reduce(gaps, None) / max(np.fmax.reduce(scale, None), 1e-30)
 
         off = error(found) if status == lj.Status.OK else np.nan
         if off <= 0.01:

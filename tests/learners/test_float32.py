@@ -196,7 +196,7 @@ def indicators(x):
 def test_a_run_of_large_ratios_is_right_or_singular(learner, features):
     truth, path = np.arange(1.0, 5), np.random.default_rng(0).integers(0, 4, 2001)
     statuses = []
-    for run in range(0, 25, 2):
+    for run in range(0, 49, 4):
         ratio = np.where((np.arange(2000) - 1000) % 2000 < run, 3.0, 1.0)
         data = single(
             state=path[:-1],
@@ -207,7 +207,7 @@ def test_a_run_of_large_ratios_is_right_or_singular(learner, features):
         value = learner(features, gamma=0.99, trace_decay=0.95).fit(data)
         statuses.append(value.status)
         assert value.status == lj.Status.SINGULAR or np.allclose(value.weights, truth, atol=0.04)
-    assert (statuses[2], statuses[-1]) == (lj.Status.OK, lj.Status.SINGULAR)
+    assert (statuses[5], statuses[-1]) == (lj.Status.OK, lj.Status.SINGULAR)
 
 
 def quadratic(z):

@@ -112,9 +112,9 @@ def by_lstdq(data, gamma):
     ids=["LSTD", "BRM", "lspi", "lstdq"],
 )
 def test_gamma_is_not_rounded_to_float32(fit, float32):
-    # In float32 this γ is 1 − 1.013e-6.
+    # In float32 this γ is 1 − 2.98e-6.
     data = lj.Transitions(state=[0, 1], next_state=[1, 0], reward=[1, 1], action=[0, 0])
-    assert fit(data, 1 - 1e-6) == pytest.approx(1e6, rel=2e-3)
+    assert fit(data, 1 - 3e-6) == pytest.approx(1 / 3e-6, rel=2e-3)
 
 
 def affine(x):

@@ -1,4 +1,4 @@
-"""What GPTD and KTD share: a Gaussian posterior over the weights, with its mean and its variance."""
+"""What GPTD and KTD share: a posterior over the weights, with its mean and its variance."""
 
 import abc
 from typing import Annotated, Any, ClassVar

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers
-from lstd_jax.core.float64 import wide
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
@@ -18,7 +17,7 @@ from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.noise import PendingEquation, decorrelate
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import td_features
+from lstd_jax.learners.equations import wide_td_features
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
 from lstd_jax.linalg.sparse import dense
@@ -92,7 +91,7 @@ class GPTD(BayesianLearner):
         def learn(carry: Any, block: TransitionBlock) -> tuple[Sums, PendingEquation]:
             sums, pending = carry
             ends = block.encode(encode)
-            differences = td_features(*(wide(dense(x)) for x in ends), block.discount)
+            differences = dense(wide_td_features(ends, block.discount))
             rows = jnp.column_stack([differences, block.reward])
             rows, weight, pending = decorrelate(pending, rows, block)
             block, rows = dataclasses.replace(block, reward=rows[:, -1]), rows[:, :-1]

@@ -23,7 +23,7 @@ from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.drift import drifted
 from lstd_jax.learners.bayesian.noise import PendingEquation
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import root, td_features
+from lstd_jax.learners.equations import root, wide_td_features
 from lstd_jax.learners.solve import Solution
 from lstd_jax.learners.sums import square_capacity
 from lstd_jax.learners.weights import encode_in_use
@@ -107,10 +107,10 @@ class KTD(BayesianLearner):
         noise, drift = wide((self.noise, self.drift))
 
         def learn(carry: Any, block: TransitionBlock) -> tuple[Array, PendingEquation]:
-            differences = td_features(*wide(block.encode(encode)), block.discount)
+            differences = wide_td_features(block.encode(encode), block.discount)
             rows = jnp.column_stack([differences, block.reward])
             block = dataclasses.replace(block, weight=block.weight / noise**2)
-            factor, rows, pending = drifted(*carry, rows, block, drift)
+            factor, rows, pending = drifted(carry[0], carry[1], rows, block, drift)
             return block_update(factor, rows), pending
 
         start = state.factor, state.pending

@@ -39,7 +39,6 @@ class SummingLearner(StreamLearner[State]):
     features: eqx.AbstractVar[FeatureMap]
     ridge: eqx.AbstractVar[Any]
     forgetting: eqx.AbstractVar[Any]
-    prior: eqx.AbstractVar[Any]
     mergeable: ClassVar[bool] = True
     _in_float64: ClassVar[bool] = True
     _state_type: ClassVar[type]
@@ -50,7 +49,7 @@ class SummingLearner(StreamLearner[State]):
         solution = via_float64(self._solve, dtype)(state, features, dtype)
         return value_function(self, features, state.stream, *solution)
 
-    def _solve(self, state: State, features: FeatureMap, dtype: Any) -> Solution:
+    def _solve(self: Any, state: State, features: FeatureMap, dtype: Any) -> Solution:
         prior = checked_prior(self.prior, features)
         return solve(state.sums, features, self.ridge, dtype, prior)
 
@@ -119,9 +118,9 @@ class SummingLearner(StreamLearner[State]):
     def all_reduce(self, state: State, axis_name: Hashable) -> State:
         """`merge` of the states along a named axis of `jax.vmap` or `jax.shard_map`, in order.
 
-        Each shard sends one m × m matrix and some vectors, however many transitions it has seen. Solve the
-        result, but go on updating each shard's own state: the result would count the past again in
-        every shard.
+        Each shard sends about m² numbers, however many transitions it has seen. Solve the result,
+        but go on updating each shard's own state: the result would count the past again in every
+        shard.
 
         Args:
             state: This shard's state.

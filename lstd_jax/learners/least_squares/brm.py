@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers
-from lstd_jax.core.float64 import wide
 from lstd_jax.core.settings import FORGETTING, GAMMA, RIDGE
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
@@ -17,7 +16,7 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import forgetting_weights, td_features
+from lstd_jax.learners.equations import forgetting_weights, wide_td_features
 from lstd_jax.learners.least_squares.base import SummingLearner, checked_prior
 from lstd_jax.learners.least_squares.provenance import Provenance
 from lstd_jax.learners.solve import Solution
@@ -106,7 +105,7 @@ class BRM(SummingLearner[BRMState]):
 
         def learn(carry: tuple[Sums, Array], block: TransitionBlock) -> tuple[Sums, Array]:
             (sums, anchored), ends = carry, block.encode(encode)
-            differences = td_features(*wide(ends), block.discount)
+            differences = wide_td_features(ends, block.discount)
             anchored |= ((block.ratio > 0) & (block.discount < 1 - _LEAST_LEAK)).any()
             kept, weight = forgetting_weights(self.forgetting, block.weight)
             block = dataclasses.replace(block, weight=weight * block.ratio)

@@ -231,6 +231,7 @@ class LSSVM(StreamLearner[LSSVMState]):
                 differences = self._differences(dictionary, waiting, block)
             differences, block = wide((differences, block))
             kept, weight = forgetting_weights(self.forgetting, block.weight)
+            assert kept is not None
             weight *= block.ratio
             return (
                 plus_outer(kept * gram, differences, differences, weight),
@@ -240,8 +241,10 @@ class LSSVM(StreamLearner[LSSVMState]):
 
         zeros = jnp.zeros((self.capacity, self.capacity), jnp.float64)
         start = varying_like((zeros, zeros[0], waiting))
-        (*sums, _), stream = scan_blocks(learn, start, state.stream, data, self, skip_padding=False)
-        return state.regression.add_sums(*sums, upkeep), stream
+        (gram, vector, _), stream = scan_blocks(
+            learn, start, state.stream, data, self, skip_padding=False
+        )
+        return state.regression.add_sums(gram, vector, upkeep), stream
 
     def _differences(
         self, dictionary: Dictionary, waiting: Int[Array, " capacity"], block: TransitionBlock

@@ -81,7 +81,7 @@ def make(name: str, problem: tasks.Problem, **settings: Any) -> lj.Learner:
         gaussian = lj.kernels.Gaussian(settings.pop("width") * problem.span)
         return lj.LSSVM(gaussian, capacity=16, **settings)
     if name in ("LSTD", EMPHATIC_LSTD):
-        return lj.LSTD(problem.features, emphatic=name == EMPHATIC_LSTD, whiten=False, **settings)
+        return lj.LSTD(problem.features, emphatic=name == EMPHATIC_LSTD, **settings)
     if name not in DIRECT:
         settings["initial_weights"] = problem.initial_weights
     if "step_ratio" in settings:

@@ -28,7 +28,7 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    RIDGE: Method(functools.partial(lj.LSTD, whiten=False), "ridge", (0.1, 1, 3, 10, 30, 100)),
+    RIDGE: Method(lj.LSTD, "ridge", (0.1, 1, 3, 10, 30, 100)),
     OMP: Method(lj.OMPTD, "nonzero", (2, 3, 4, 5, 6, 10, 20)),
     LARS: Method(lj.LARSTD, "penalty", (4, 7, 12, 20, 35)),
 }
