@@ -18,7 +18,7 @@ from scipy.linalg.lapack import dtpqrt
 from timing import Compiled, report, side_by_side
 
 import lstd_jax as lj
-from lstd_jax.linalg.update import add_rows
+from lstd_jax.linalg.update import add_row
 
 jax.config.update("jax_enable_x64", True)
 
@@ -105,7 +105,7 @@ def many_learners(learners, target, steps=10):
     rows = ROWS[: learners * steps].reshape(steps, learners, M + 1)
     plain, ours = (
         Compiled(scanned(jax.vmap(each)), starts, rows)
-        for each in (lj.linalg.givens_update, lambda factor, row: add_rows(factor, row[None]))
+        for each in (lj.linalg.givens_update, add_row)
     )
     assert_same(ours(), plain())
     times = (each / learners / steps for each in side_by_side({1: ours, 2: plain}).values())

@@ -8,7 +8,7 @@ A float64 array goes in and out as a `Wide`. No other module uses JAX's extensio
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -20,6 +20,8 @@ from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.stored import stored_as
+
+Tree = TypeVar("Tree")
 
 # Whether we turned float64 on. Unlike a plain variable, it is part of the key of `jit`'s caches.
 _borrowed = jax.make_user_context(False)
@@ -76,12 +78,12 @@ def via_float64(fn: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
     return in_float64(lambda *arguments: cast(fn(*arguments), dtype), dtype)
 
 
-def cast(tree: Any, dtype: Any) -> Any:
+def cast(tree: Tree, dtype: Any) -> Tree:
     """Each array of floats in a pytree, in this dtype."""
     return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
-def wide(tree: Any) -> Any:
+def wide(tree: Tree) -> Tree:
     """`cast` to float64, for use inside `in_float64`."""
     return cast(tree, jnp.float64)
 

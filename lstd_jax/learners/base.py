@@ -126,7 +126,6 @@ class StreamLearner(Learner[State]):
 
     So `fit` shares its compiled code with `update`, and with fits of other lengths. A subclass
     gives `_init` in place of `init`, which is handed `_sample_size` states and their weights.
-    If it says `_in_float64`, its `_init` and `update` run inside `in_float64`.
     """
 
     _sample_size: ClassVar[int] = 1
@@ -170,7 +169,7 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
 
     def decorate(method: Any) -> Any:
         def update(self: Any, state: Any, data: Transitions, plan: Hashable) -> Any:
-            run = in_float64(method, dtype_of(self, state)) if self._in_float64 else method
+            run = in_float64(method, self._dtype_of(state)) if self._in_float64 else method
             return run(with_row_plan(self, plan), *varying_like((state, data), self))
 
         compiled = jax.jit(update, static_argnums=3)
@@ -195,12 +194,6 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
         return call
 
     return decorate
-
-
-def dtype_of(learner: Any, state: Any) -> Any:
-    """The dtype of the data that a state was made for, after refusing one of another learner."""
-    learner._features_for(state)
-    return state.stream.position.dtype
 
 
 def _refuse_ratios(learner: Learner[Any], data: Transitions) -> None:

@@ -9,7 +9,6 @@ import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from lstd_jax.core.float64 import wide
 from lstd_jax.linalg.recurrence import linear_recurrence
 from lstd_jax.linalg.sparse import Rows, SparseRows, dense
 
@@ -32,12 +31,6 @@ def td_features(features: Kind, next_features: Kind, discount: Float[Array, "*st
     values = [features.values - (shared * discounted[:, None]).sum(2), -discounted * ~shared.any(1)]
     indices = [features.indices, next_features.indices]
     return SparseRows(jnp.hstack(indices), jnp.hstack(values), features.width)
-
-
-def wide_td_features(ends: tuple[Any, Any], discount: Float[Array, " steps"]) -> Any:
-    """`td_features` in float64, from φ and φ′ in the data's dtype."""
-    features, next_features = wide(ends)
-    return td_features(features, next_features, discount)
 
 
 def td_error(value: Array, reward: Array, discount: Array, next_value: Array) -> Array:

@@ -17,9 +17,10 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.solve import PROBES, hashed_noise, probes, share_of
-from lstd_jax.linalg.sparse import Rows, SparseRows, projected, summed_squares
+from lstd_jax.linalg.sparse import Rows, SparseRows, column_sums, summed_squares
 
 Vector = Float[Array, " m"]
+Ends = tuple[Any, Any]
 
 _ROWS = 12
 
@@ -54,24 +55,18 @@ class Sketch(eqx.Module):
         shapes = m, (_ROWS, m), (_ROWS, 1), PROBES, (PROBES, m), (PROBES, m), ()
         return cls(*(jnp.zeros(shape, jnp.float64) for shape in shapes))
 
-    def add(self, *given: Any) -> Self:
-        """With one more block. It takes what `Sums.add` takes, and has no derivative."""
-        return self._add(*jax.lax.stop_gradient(given))
-
-    def _add(
-        self,
-        block: TransitionBlock,
-        ends: tuple[Rows, Rows],
-        gamma: Any,
-        traces: Rows,
-        weight: Array,
+    def add(
+        self, block: TransitionBlock, ends: Ends, gamma: Any, traces: Rows, weight: Array
     ) -> Self:
+        """With one more block. It takes what `Sums.add` takes, and has no derivative."""
+        given = block, ends, gamma, traces, weight
+        block, ends, gamma, traces, weight = jax.lax.stop_gradient(given)
         here, there = (hashed_noise(x, _ROWS) for x in (block.state, block.next_state))
         mixing = block.weight * jnp.where(jnp.arange(_ROWS)[:, None] == 0, 1, here)
         added = dataclasses.replace(
             self,
             squares=self.squares + summed_squares(block.weight, ends[0]),
-            features=self.features + projected(mixing, ends[0]),
+            features=self.features + column_sums(mixing, ends[0]),
             totals=self.totals + mixing.sum(1, keepdims=True),
             additions=self.additions + 1,
         )
@@ -79,12 +74,12 @@ class Sketch(eqx.Module):
         if isinstance(ends[0], SparseRows) or ends[0].dtype == jnp.float64:
             return added
         mixing, change = mixing[-PROBES:], (here - block.survival * there)[-PROBES:]
+        onward = column_sums(jnp.float32(mixing * block.survival), ends[1])
         return dataclasses.replace(
             added,
             rewards=self.rewards + (mixing * block.reward).sum(1),
-            successors=self.successors
-            + gamma * projected(jnp.float32(mixing * block.survival), ends[1]),
-            noise=self.noise + projected(weight * change, traces),
+            successors=self.successors + gamma * onward,
+            noise=self.noise + column_sums(weight * change, traces),
         )
 
     def joined(self) -> Self:
@@ -106,9 +101,8 @@ class Sketch(eqx.Module):
 
     def value_scales(self, weights: Float[Array, "m n"]) -> Float[Array, " n"]:
         """For each column of weights, about |mean| + 2·deviation of its values on the data."""
-        mean, variance = _moments(
-            product(self.features, weights), self.totals.sum(1, keepdims=True)
-        )
+        totals = self.totals.sum(1, keepdims=True)
+        mean, variance = _moments(product(self.features, weights), totals)
         return (0 if self.centred else jnp.abs(mean)) + 2 * jnp.sqrt(variance)
 
     def term_size(self, weights: Vector, squares: Vector | None = None) -> Float[Array, ""]:

@@ -10,21 +10,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from lstd_jax.core.arguments import MAX_CAPACITY
 from lstd_jax.core.float64 import callers_precision, wide
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import affine_in_first
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
-from lstd_jax.learners.equations import wide_td_features
-from lstd_jax.learners.sketch import Sketch, Vector
+from lstd_jax.learners.equations import td_features
+from lstd_jax.learners.sketch import Ends, Sketch, Vector
 from lstd_jax.linalg.products import summed_outer
 from lstd_jax.linalg.sparse import Rows, SparseRows, column_sums, plus_outer
 
 EPS = 2.0**-52
 
 Steps = Float[Array, " steps"]
-Ends = tuple[Rows, Rows]
 
 
 @stored_as("sums")
@@ -65,7 +63,7 @@ class Sums(eqx.Module):
         """Both, for d = φ − γφ′. If `vmap` maps nothing but γ, two products serve all values."""
         added = self.add(block, ends, gamma, traces, weight)
         if isinstance(ends[0], SparseRows):
-            return added.plus(wide_td_features(ends, block.discount), traces, weight)
+            return added.plus(td_features(*wide(ends), block.discount), traces, weight)
         terms = _td_outer(jnp.float64(gamma), block.survival, ends, traces, weight)
         return type(self)(self.transposed + terms, added.vector, added.sketch)
 
@@ -97,20 +95,8 @@ class Sums(eqx.Module):
 
 
 @affine_in_first
-def _td_outer(gamma: Array, survival: Steps, ends: Any, traces: Any, weight: Steps) -> Array:
-    return summed_outer(wide_td_features(ends, gamma * survival), wide(traces), weight)
-
-
-def square_capacity(features: FeatureMap, dim: int) -> int:
-    """The map's capacity for states of this dimension, if a matrix of that order can be held."""
-    with callers_precision():
-        capacity = features.for_dimension(dim).capacity
-    if capacity > MAX_CAPACITY:
-        raise ValueError(
-            f"features has capacity {capacity:,}, and a least-squares learner holds its "
-            f"square; the limit is {MAX_CAPACITY:,}. Use fewer features, or lj.TD"
-        )
-    return capacity
+def _td_outer(gamma: Array, survival: Steps, ends: Ends, traces: Any, weight: Steps) -> Array:
+    return summed_outer(td_features(*wide(ends), gamma * survival), wide(traces), weight)
 
 
 def encode_rows(features: FeatureMap, states: Float[Array, "rows dim"]) -> Any:

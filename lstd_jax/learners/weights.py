@@ -1,4 +1,4 @@
-"""Starting weights and features, for the learners that take one transition at a time."""
+"""The weights that a learner starts from or is pulled to, and the features of one observation."""
 
 from typing import Any
 
@@ -19,15 +19,22 @@ def encode_in_use(features: FeatureMap, observation: Float[Array, " dim"]) -> Ve
         return features.in_use * features.encode(observation)
 
 
-def checked_initial_weights(weights: Numbers | None, features: FeatureMap) -> Any:
-    """One number for all the features or, as far as their count is known yet, one for each."""
-    array = real("initial_weights", 0.0 if weights is None else weights)
-    if features.capacity is not None and array.shape not in [(), (features.capacity,)]:
+def checked_weights(name: str, weights: Numbers | None, features: FeatureMap) -> Any:
+    """`None`, one number for all the features or, as far as their count is known, one for each."""
+    if weights is None:
+        return None
+    array = real(name, weights)
+    if array.ndim > 1 or (array.ndim and features.capacity not in (None, len(array))):
         raise ValueError(
-            f"initial_weights must be one number, or one for each of {features.capacity} "
-            f"features, but has shape {array.shape}"
+            f"{name} must be one number, or one for each of {features.capacity or 'the'} features, "
+            f"but has shape {array.shape}"
         )
     return array
+
+
+def checked_initial_weights(weights: Numbers | None, features: FeatureMap) -> Any:
+    """`checked_weights` that start at 0 by default."""
+    return checked_weights("initial_weights", 0.0 if weights is None else weights, features)
 
 
 def first_weights(initial_weights: Numbers, features: FeatureMap, dtype: Any) -> Vector:

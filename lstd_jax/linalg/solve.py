@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Bool, Float
 
 from lstd_jax.linalg.products import product
 
@@ -76,13 +76,10 @@ def probes(m: int) -> Float[np.ndarray, "m probes"]:
 def hashed_noise(rows: Float[Array, "rows dim"], count: int) -> Float[Array, "count rows"]:
     """Uniform noise with mean square 1. Like their rounding, it is the same for equal rows."""
     bits = jax.lax.bitcast_convert_type(rows, jnp.uint32).reshape(len(rows), -1)
-    digests = ((bits ^ bits >> 16) * _odd_numbers(bits.shape[1])).sum(1, dtype=jnp.uint32)
-    mixed = _odd_numbers(count)[:, None] * scrambled(digests)
-    return 3**0.5 / 2**31 * jnp.float64(jax.lax.bitcast_convert_type(mixed, jnp.int32))
-
-
-def _odd_numbers(count: int) -> UInt32[np.ndarray, " count"]:
-    return scrambled(np.arange(count, dtype=np.uint32)) | 1
+    odd = scrambled(np.arange(max(count, bits.shape[1]), dtype=np.uint32)) | 1
+    digests = ((bits ^ bits >> 16) * odd[: bits.shape[1]]).sum(1, dtype=jnp.uint32)
+    mixed = jax.lax.bitcast_convert_type(odd[:count, None] * scrambled(digests), jnp.int32)
+    return 3**0.5 / 2**31 * jnp.float64(mixed)
 
 
 def scrambled(numbers: Any) -> Any:

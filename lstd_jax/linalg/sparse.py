@@ -1,6 +1,6 @@
 """Rows that are mostly zeros, and sums that take them or dense rows alike."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -42,11 +42,12 @@ def dense(rows: Rows) -> Float[Array, "rows m"]:
     return zeros.at[jnp.arange(len(zeros))[:, None], rows.indices].add(rows.values)
 
 
-def column_sums(weight: Float[Array, " rows"], rows: Rows) -> Float[Array, " m"]:
-    """Σ weight·row, in float64."""
+def column_sums(weight: Float[Array, "*few rows"], rows: Rows) -> Float[Array, "*few m"]:
+    """Σ weight·row in the dtype of the weights, of which there may be a few sets."""
     if not isinstance(rows, SparseRows):
-        return product(weight, wide(rows))
-    return jnp.zeros(rows.width, jnp.float64).at[rows.indices].add(rows.scaled(weight).values)
+        return product(weight, rows.astype(weight.dtype))
+    terms = jnp.einsum("ta,...t->ta...", rows.values, weight, precision="highest")
+    return jnp.zeros((rows.width, *weight.shape[:-1]), weight.dtype).at[rows.indices].add(terms).T
 
 
 def summed_squares(weight: Float[Array, " rows"], rows: Rows) -> Float[Array, " m"]:
@@ -56,16 +57,8 @@ def summed_squares(weight: Float[Array, " rows"], rows: Rows) -> Float[Array, " 
     return (weight.astype(rows.dtype)[:, None] * rows**2).sum(0)
 
 
-def projected(mixing: Float[Array, "few rows"], rows: Rows) -> Float[Array, "few m"]:
-    """mixing·rows, in the dtype of `mixing`."""
-    if not isinstance(rows, SparseRows):
-        return product(mixing, rows.astype(mixing.dtype))
-    terms = rows.values[:, :, None] * mixing.T[:, None]
-    return jnp.zeros((rows.width, len(mixing)), mixing.dtype).at[rows.indices].add(terms).T
-
-
 def plus_outer(
-    total: Float[Array, "m n"], left: Rows, right: Rows, weight: Float[Array, " rows"]
+    total: Float[Array, "m n"], left: Rows, right: Any, weight: Float[Array, " rows"]
 ) -> Float[Array, "m n"]:
     """`total` + Σ weight·left·rightᵀ, in float64. `right` is sparse only if `left` is."""
     left, right = wide((left, right))

@@ -1,12 +1,9 @@
-"""Sums of vectors that lose nothing to rounding in float32."""
+"""Kahan's sum, by which a float32 weight keeps steps that are smaller than its rounding."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
-
-from lstd_jax.core.float64 import via_float64, wide
 
 
 def compensated_add(total: Any, compensation: Any, term: Any) -> tuple[Any, Any]:
@@ -16,8 +13,3 @@ def compensated_add(total: Any, compensation: Any, term: Any) -> tuple[Any, Any]
     due = jax.tree.map(jnp.add, term, compensation)
     after = jax.tree.map(jnp.add, total, due)
     return after, jax.tree.map(lambda due, new, old: due - (new - old), due, after, total)
-
-
-def segment_sum(terms: Float[Array, "rows ..."], segment: Int[Array, " rows"], count: int) -> Array:
-    """The sum of the terms in each of `count` segments."""
-    return via_float64(lambda: jax.ops.segment_sum(wide(terms), segment, count), terms.dtype)()

@@ -63,25 +63,23 @@ def block_update(factor: Numbers, rows: Numbers) -> Float[Array, "m m+1"]:
     return _in_blocks(*operands(factor, rows, "rows", ndim=2))
 
 
-def add_rows(
+def add_row(
     factor: Float[Array, "height m+1"],
-    rows: Float[Array, "rows m+1"],
+    row: Float[Array, " m+1"],
     scale: Float[Array, ""] | float = 1,
     *,
     ridged: bool = False,
 ) -> Float[Array, "height m+1"]:
-    """`scale * factor[:m]` with the rows added, above any further rows, which stay as they are.
+    """`scale * factor[:m]` with the row added, above any further rows, which stay as they are.
 
     `ridged` promises that the factor holds a ridge, which spares an accelerator a branch.
     """
-    m = rows.shape[1] - 1
-    if len(rows) != 1:
-        return factor.at[:m].set(_in_blocks(scale * factor[:m], rows))
+    m = len(row) - 1
 
     def at_once(factor: Array, row: Array, scale: Array) -> Array:
         return factor.at[:m].set(rotate_at_once(scale * factor[:m], row, ridged=ridged))
 
-    arguments = factor, rows[0], jnp.asarray(scale, factor.dtype)
+    arguments = factor, row, jnp.asarray(scale, factor.dtype)
     return jax.lax.platform_dependent(*arguments, cpu=rotate_in_place, default=at_once)
 
 
@@ -129,7 +127,7 @@ def repeat_while(
 def _add_block(factor: Array, rows: Array) -> Array:
     if len(rows) > _FEW_ROWS:
         return add_block(factor, rows)
-    return jax.lax.scan(lambda factor, row: (add_rows(factor, row[None]), None), factor, rows)[0]
+    return jax.lax.scan(lambda factor, row: (add_row(factor, row), None), factor, rows)[0]
 
 
 @jax.jit

@@ -14,7 +14,6 @@ from lstd_jax.features.base import SparseFeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_error
 from lstd_jax.learners.solve import TOLERANCE
-from lstd_jax.linalg.summation import segment_sum
 from lstd_jax.ope.choices import Choices, require_valid
 from lstd_jax.ope.coverage import Gaps, Visits, far_from_data, never_tried
 from lstd_jax.ope.estimate import (
@@ -24,6 +23,7 @@ from lstd_jax.ope.estimate import (
     divided,
     effective_number,
     estimate,
+    segment_sum,
     student_quantile,
 )
 from lstd_jax.ope.fitting import QFit, adjoint, as_observations, problem_of

@@ -3,11 +3,13 @@
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import Range
+from lstd_jax.core.float64 import via_float64, wide
 from lstd_jax.core.settings import Setting
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
@@ -74,6 +76,11 @@ def student_quantile(confidence: Any, freedom: Scalar) -> Scalar:
 def effective_number(weights: Float[Array, " n"]) -> Scalar:
     """Kish's (Σ w)² / Σ w²."""
     return divided(weights.sum() ** 2, (weights**2).sum())
+
+
+def segment_sum(terms: Float[Array, "rows ..."], segment: Int[Array, " rows"], count: int) -> Array:
+    """The sum of the terms in each of `count` segments."""
+    return via_float64(lambda: jax.ops.segment_sum(wide(terms), segment, count), terms.dtype)()
 
 
 def divided(numerator: Array, denominator: Array) -> Array:

@@ -18,7 +18,7 @@ from lstd_jax.core.arguments import is_traced
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.one_hot import OneHot
 from lstd_jax.learners.solve import Solution
-from lstd_jax.linalg.summation import segment_sum
+from lstd_jax.ope.estimate import segment_sum
 from lstd_jax.ope.problem import Problem
 
 _WORTH_IT, _NEEDED = 512, 4096

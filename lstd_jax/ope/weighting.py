@@ -13,7 +13,6 @@ from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import when
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.learners.equations import eligibility_traces, td_error
-from lstd_jax.linalg.summation import segment_sum
 from lstd_jax.ope.estimate import (
     CONFIDENCE,
     LEAST_EPISODES,
@@ -21,6 +20,7 @@ from lstd_jax.ope.estimate import (
     divided,
     effective_number,
     estimate,
+    segment_sum,
     student_quantile,
 )
 from lstd_jax.ope.fitting import QFit, fit_as, problem_of

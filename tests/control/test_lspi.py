@@ -259,3 +259,23 @@ def test_scant_data_still_give_a_policy_with_the_default_ridge():
         data = lj.rollout(data_key, env, steps=12_000, lanes=10, episodes=50)
         features = lj.features.ELM.sample(feature_key, env.bounds, 80, scale=5)
         assert lj.Status(lj.control.lspi(features, data, num_actions=3, gamma=0.95).status).usable
+
+
+@pytest.mark.slow
+def test_the_manuals_mountain_car_converges_in_float32_on_every_seed(float32):
+    car = lj.envs.MountainCar()
+    anywhere = lj.envs.WithStarts.uniform(car, max_steps=10)
+    for seed in range(20):
+        data_key, feature_key, _ = jax.random.split(jax.random.key(seed), 3)
+        data = lj.rollout(data_key, anywhere, steps=20_000, lanes=100)
+        features = lj.features.ELM.sample(feature_key, car.bounds, 40, scale=3)
+        assert lj.control.lspi(features, data, num_actions=3, gamma=0.99).status == lj.Status.OK
+
+
+@pytest.mark.slow
+def test_default_units_on_gymnasiums_cart_pole_are_never_singular(float32):
+    env = pytest.importorskip("gymnasium").make("CartPole-v1")
+    for key in jax.random.split(jax.random.key(0), 8):
+        data = lj.collect(key, env, steps=10_000)
+        features = lj.features.ELM.sample(key, (data.state.min(0), data.state.max(0)), 40)
+        assert lj.Status(lj.control.lspi(features, data, num_actions=2, gamma=0.99).status).usable

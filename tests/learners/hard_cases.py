@@ -369,9 +369,9 @@ def outcome(name, kind, piece, seed, length):
     so: in exact arithmetic, a slightly different default ridge moves its values by over 1%.
     """
     case = draw(seed, kind, length)
-    fitted, found, ridge, status = jax.device_get(
-        learned(name, piece, case.features, case.rows, case.settings)
-    )
+    with jax.enable_x64(False):
+        result = learned(name, piece, case.features, case.rows, case.settings)
+    fitted, found, ridge, status = jax.device_get(result)
     assert found.dtype == np.float32
     if status == lj.Status.NOT_CONVERGED:
         return "not converged", case.hard, np.nan
@@ -410,7 +410,7 @@ def main(cases, names, length, first):
         for seed in range(1000 * number + first, 1000 * number + first + cases):
             verdict, hard, error = outcome(name, kind, piece, seed, length)
             counts[name].update([verdict, *[f"easy, {verdict}"] * (not hard)])
-            if verdict == "wrong" or (verdict == "flagged" and len(hard) < 2):
+            if verdict.endswith("wrong") or (verdict == "flagged" and len(hard) < 2):
                 print(verdict, name, kind, piece, seed, hard, f"{error:.2g}", flush=True)
     counts["all"] = sum(counts.values(), collections.Counter())
     for name, count in counts.items():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lstd_jax as lj
+from tests.learners import hard_cases
 from tests.learners.plain import SINES, USED
 from tests.learners.test_td import BOUNDS, wander
 
@@ -142,3 +143,19 @@ def test_a_fit_can_be_saved(tmp_path):
     lj.save(tmp_path / "fit.npz", fit)
     loaded = lj.load(tmp_path / "fit.npz").check()
     assert (loaded.gain, loaded.value(BOUNDS[1])) == (fit.gain, fit.value(BOUNDS[1]))
+
+
+def test_the_gain_on_sigmoids_in_float32_is_that_of_exact_arithmetic_with_the_same_ridge():
+    random = np.random.default_rng(529)
+    path = np.float32(np.abs(np.cumsum(random.normal(0, 0.03, (4097, 2)), 0) % 2 - 1))[:257]
+    reward = np.float32(np.sin(5 * path[:-1]).sum(1) + 1 + random.normal(size=256))
+    features = lj.features.ELM.sample(jax.random.key(529), ([0, 0], [1, 1]), 20, scale=3)
+    with jax.enable_x64(False):
+        data = lj.Transitions(state=path[:-1], next_state=path[1:], reward=reward)
+        fit = lj.average_reward(features, data).check()
+    rows = np.asarray(features(np.float64(path)))
+    columns = rows[:-1], rows[:-1] - rows[1:], np.float64(reward)
+    ridges = np.full(20, float(fit.value.ridge))
+    weights = hard_cases.fixed_point(*(x - x.mean(0) for x in columns), ridges)
+    exact = columns[2].mean() - columns[1].mean(0) @ weights
+    assert float(fit.gain) == pytest.approx(exact, abs=0.002 * np.abs(columns[2]).mean())

@@ -35,7 +35,7 @@ SLOW = [
 )
 def test_no_ok_is_wrong_and_easy_cases_are_not_flagged(program):
     outcomes = [hard_cases.outcome(*program, seed, LENGTH) for seed in range(30)]
-    assert [(seed, *x) for seed, x in enumerate(outcomes) if x[0] == "wrong"] == []
+    assert [(seed, *x) for seed, x in enumerate(outcomes) if "wrong" in x[0]] == []
     assert {verdict for verdict, hardships, _ in outcomes if not hardships} == {"right"}
     assert collections.Counter(verdict for verdict, *_ in outcomes)["right"] >= 20
 

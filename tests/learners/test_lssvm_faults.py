@@ -135,3 +135,18 @@ def test_a_state_belongs_to_its_kernel(learn):
 def test_a_wrong_shape_setting_is_refused(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         lssvm(**setting)
+
+
+def test_a_ridge_that_the_sums_of_a_block_cannot_hold_is_singular_and_erases_nothing():
+    def stay(at, rows):
+        states = np.resize(at, rows + 1)
+        return lj.Transitions(state=states[:-1], next_state=states[1:], reward=np.ones(rows))
+
+    kernel, settings = lj.kernels.Gaussian(0.3), {"forgetting": 0.9, "forget_ridge": True}
+    learner = lj.LSSVM(kernel, gamma=0.5, capacity=4, **settings)
+    everywhere = stay([0.0, 0.5, 1.0], 99)
+    state = learner.update(learner.init(everywhere), everywhere)
+    state = learner.update(state, stay([1.0], 999))
+    assert learner.solve(state).status == lj.Status.SINGULAR
+    value = learner.solve(learner.update(state, everywhere)).check()
+    np.testing.assert_allclose(value([0.0, 0.5, 1.0]), 2, rtol=1e-6)

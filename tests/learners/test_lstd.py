@@ -151,6 +151,63 @@ def test_the_pass_is_not_batched_over_sizes_and_ridges():
     assert batched_blocks(over_gammas, np.ones(7))
 
 
+def in_the_pass(jaxpr, inside=False):
+    for equation in jaxpr.eqns:
+        yield from [equation] * inside
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from in_the_pass(inner, inside or equation.primitive.name == "scan")
+
+
+def work_in_the_pass(fn, *arguments):
+    """How many 20 × 20 products a block takes, and what it factorises."""
+    found = list(in_the_pass(jax.make_jaxpr(fn)(*arguments).jaxpr))
+    shapes = [x.outvars[0].aval.shape for x in found if x.primitive.name == "dot_general"]
+    names = {x.primitive.name for x in found} & {"qr", "lu", "cholesky", "triangular_solve"}
+    return sum(np.prod(x) // 400 for x in shapes if x.count(20) == 2), names
+
+
+UNITS = lj.features.ELM.sample(jax.random.key(0), BOUNDS, 20, activation="sine", scale=6)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        lj.LSTD(UNITS, gamma=0.9),
+        lj.BRM(UNITS, gamma=0.9),
+        lj.GPTD(UNITS, gamma=0.9, noise=1),
+        lj.LSSVM(lj.kernels.Gaussian(0.3), gamma=0.9, capacity=20),
+    ],
+    ids=lambda x: type(x).__name__,
+)
+def test_a_block_takes_one_product_and_no_factorisation(learner):
+    data = lj.Transitions(**awkward_rows())
+    assert work_in_the_pass(learner.update, learner.init(data), data) == (1, set())
+
+
+def test_two_products_serve_all_discounts_and_each_equals_a_fit_of_its_own():
+    rows, gammas = awkward_rows(), np.array([0, 0.3, 0.9, 0.99, 1])
+
+    @jax.vmap
+    def weights(gamma):
+        return learner(UNITS, gamma, trace_decay=0).fit(lj.Transitions(**rows)).weights
+
+    assert work_in_the_pass(weights, gammas) == (2, set())
+    expected = [by_the_book(UNITS, rows, gamma, 0, 0.1, 0.999) for gamma in gammas]
+    np.testing.assert_allclose(jax.jit(weights)(gammas), expected, rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("outermost", [0, 1], ids=["gamma outside", "gamma inside"])
+def test_discounts_share_their_products_beside_mapped_data(outermost):
+    def weights(gamma, scale):
+        data = lj.Transitions(**awkward_rows())
+        return learner(UNITS, gamma, 0).fit(data.replace(weight=scale * data.weight)).weights
+
+    for axes in [(None, 0), (0, None)][:: -1 if outermost else 1]:
+        weights = jax.vmap(weights, axes)
+    assert work_in_the_pass(weights, np.full(5, 0.9), np.ones(3)) == (2 * 3, set())
+
+
 def test_no_array_has_features_for_every_row():
     rows = 1_000_000
     data = jax.eval_shape(lambda: lj.Transitions(**awkward_rows(rows=4)))

@@ -7,13 +7,13 @@ import pytest
 
 from lstd_jax.linalg import block_update, givens_update
 from lstd_jax.linalg.rotations import rotate_at_once
-from lstd_jax.linalg.update import add_rows
+from lstd_jax.linalg.update import add_row
 
 M = 7
 
 
 def row_update(factor, row):
-    return add_rows(factor, row[None])
+    return add_row(factor, row)
 
 
 def scanned(update):

@@ -14,20 +14,12 @@ from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.status import is_usable
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.learners.base import (
-    StreamLearner,
-    dtype_of,
-    features_of_state,
-    require_state,
-    value_function,
-)
-from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.weights import encode_in_use
-from lstd_jax.value import ValueFunction
 
 
-class BayesianLearner(StreamLearner[Any]):
-    """A Gaussian posterior over the weights. Its state has a `pending` equation."""
+class BayesianLearner(Float64Learner[Any]):
+    """A Gaussian posterior over the weights."""
 
     features: FeatureMap
     gamma: Annotated[Any, GAMMA]
@@ -35,22 +27,10 @@ class BayesianLearner(StreamLearner[Any]):
     on_policy_only: ClassVar[bool] = True
     # The noise links each step to the one before it, wherever a trace would run on.
     trace_decay: ClassVar[float] = 1.0
-    _in_float64: ClassVar[bool] = True
-    _state: ClassVar[type]
-
-    @abc.abstractmethod
-    def _mean(self, state: Any, features: FeatureMap, dtype: Any) -> Solution:
-        """The posterior mean. Like `_precision_root`, it runs inside `in_float64`."""
 
     @abc.abstractmethod
     def _precision_root(self, state: Any, features: FeatureMap) -> Float[Array, "m m"]:
-        """The triangle R with RᵀR = Cov(β)⁻¹."""
-
-    @jax.jit
-    def solve(self, state: Any) -> ValueFunction:
-        features, dtype = self._features_for(state), dtype_of(self, state)
-        solution = via_float64(self._mean, dtype)(state, features, dtype)
-        return value_function(self, features, state.stream, *solution)
+        """The triangle R with RᵀR = Cov(β)⁻¹. It runs inside `in_float64`."""
 
     def variance(self, state: Any, observations: Numbers) -> Float[Array, "..."]:
         """The posterior variance of the value, φᵀ·Cov(β)·φ.
@@ -70,16 +50,12 @@ class BayesianLearner(StreamLearner[Any]):
 
     @jax.jit
     def _usable_root(self, state: Any) -> Float[Array, "m m"]:
-        features, dtype = self._features_for(state), dtype_of(self, state)
+        features, dtype = self._features_for(state), self._dtype_of(state)
         triangle = via_float64(self._precision_root, dtype)(state, features)
         return jnp.where(is_usable(self.solve(state).status), triangle, jnp.nan)
 
     def _need_for_order(self) -> tuple[str, ...]:
         return "trajectories", f"{type(self).__name__} is unbiased only on long runs", "use lj.LSTD"
-
-    def _features_for(self, state: Any) -> FeatureMap:
-        require_state(state, self._state)
-        return features_of_state(self.features, state.stream, state.pending.row.shape[-1] - 1)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
@@ -17,9 +18,9 @@ from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.noise import PendingEquation, decorrelate
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import wide_td_features
+from lstd_jax.learners.equations import td_features
 from lstd_jax.learners.solve import Solution, solve
-from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
+from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.linalg.sparse import dense
 
 __all__ = ["GPTD"]
@@ -75,13 +76,13 @@ class GPTD(BayesianLearner):
         Engel, Mannor and Meir (2005), Reinforcement learning with Gaussian processes.
     """
 
-    _state: ClassVar[type] = GPTDState
+    _state_type: ClassVar[type] = GPTDState
 
     def __init__(self, features: Features, *, gamma: Numbers, noise: Numbers) -> None:
         self.features, self.gamma, self.noise = as_features(features), gamma, noise
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> GPTDState:
-        m = square_capacity(self.features, states.shape[1])
+        m = self._capacity(states.shape[1])
         return GPTDState(Sums.empty(m), PendingEquation.empty(m), Stream.before(states))
 
     @compiled_update()
@@ -91,7 +92,7 @@ class GPTD(BayesianLearner):
         def learn(carry: Any, block: TransitionBlock) -> tuple[Sums, PendingEquation]:
             sums, pending = carry
             ends = block.encode(encode)
-            differences = dense(wide_td_features(ends, block.discount))
+            differences = dense(td_features(*wide(ends), block.discount))
             rows = jnp.column_stack([differences, block.reward])
             rows, weight, pending = decorrelate(pending, rows, block)
             block, rows = dataclasses.replace(block, reward=rows[:, -1]), rows[:, :-1]
@@ -100,7 +101,7 @@ class GPTD(BayesianLearner):
         learned, stream = scan_blocks(learn, (state.sums, state.pending), state.stream, data, self)
         return GPTDState(*learned, stream)
 
-    def _mean(self, state: GPTDState, features: FeatureMap, dtype: Any) -> Solution:
+    def _solve(self, state: GPTDState, features: FeatureMap, dtype: Any) -> Solution:
         return solve(state.completed(), features, jnp.float64(self.noise) ** 2, dtype)
 
     def _precision_root(self, state: GPTDState, features: FeatureMap) -> Float[Array, "m m"]:

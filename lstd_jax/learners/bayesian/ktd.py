@@ -23,9 +23,8 @@ from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.drift import drifted
 from lstd_jax.learners.bayesian.noise import PendingEquation
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import root, wide_td_features
+from lstd_jax.learners.equations import root, td_features
 from lstd_jax.learners.solve import Solution
-from lstd_jax.learners.sums import square_capacity
 from lstd_jax.learners.weights import encode_in_use
 from lstd_jax.linalg.solve import has_lost_pivot
 from lstd_jax.linalg.update import block_update
@@ -88,7 +87,7 @@ class KTD(BayesianLearner):
     """
 
     drift: Annotated[Any, Setting("drift", NON_NEGATIVE)]
-    _state: ClassVar[type] = KTDState
+    _state_type: ClassVar[type] = KTDState
 
     def __init__(
         self, features: Features, *, gamma: Numbers, noise: Numbers, drift: Numbers
@@ -97,7 +96,7 @@ class KTD(BayesianLearner):
         self.gamma, self.noise, self.drift = gamma, noise, drift
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> KTDState:
-        m = square_capacity(self.features, states.shape[1])
+        m = self._capacity(states.shape[1])
         prior = jnp.eye(m, m + 1, dtype=jnp.float64)
         return KTDState(prior, PendingEquation.empty(m), Stream.before(states))
 
@@ -107,7 +106,7 @@ class KTD(BayesianLearner):
         noise, drift = wide((self.noise, self.drift))
 
         def learn(carry: Any, block: TransitionBlock) -> tuple[Array, PendingEquation]:
-            differences = wide_td_features(block.encode(encode), block.discount)
+            differences = td_features(*wide(block.encode(encode)), block.discount)
             rows = jnp.column_stack([differences, block.reward])
             block = dataclasses.replace(block, weight=block.weight / noise**2)
             factor, rows, pending = drifted(carry[0], carry[1], rows, block, drift)
@@ -117,7 +116,7 @@ class KTD(BayesianLearner):
         learned, stream = scan_blocks(learn, start, state.stream, data, self, size=_BLOCK)
         return KTDState(*learned, stream)
 
-    def _mean(self, state: KTDState, features: FeatureMap, dtype: Any) -> Solution:
+    def _solve(self, state: KTDState, features: FeatureMap, dtype: Any) -> Solution:
         triangle, target = jnp.split(state.completed(), [features.capacity], axis=1)
         singular = has_lost_pivot(jnp.diag(triangle), (triangle**2).sum(0), dtype)
         weights, ridge = solve_triangular(triangle, target[:, 0]), self.noise**2

@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -11,29 +10,27 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, is_traced
-from lstd_jax.core.float64 import in_float64, via_float64, wide
-from lstd_jax.core.padding import is_eager, pieces
+from lstd_jax.core.float64 import via_float64, wide
+from lstd_jax.core.settings import GAMMA, RIDGE, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
-from lstd_jax.core.time_major import warn_if_out_of_order
+from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.centered import Centered
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import value_function
+from lstd_jax.learners.base import compiled_update, value_function
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks, sparing_traces
 from lstd_jax.learners.equations import eligibility_traces
-from lstd_jax.learners.least_squares.lstd import LSTD
-from lstd_jax.learners.sketch import Sketch
-from lstd_jax.learners.solve import solve
-from lstd_jax.learners.sums import Ends, Sums, encode_rows, square_capacity
+from lstd_jax.learners.float64 import Float64Learner
+from lstd_jax.learners.sketch import Ends, Sketch
+from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.sparse import dense
 from lstd_jax.value import ValueFunction
 
 __all__ = ["average_reward"]
-
-Carry = tuple[Sums, Float[Array, " capacity"]]
 
 
 @stored_as("average reward")
@@ -107,65 +104,17 @@ def average_reward(
         policy evaluation with function approximation.
     """
     data = require_rows(data)
-    mapped = as_features(features).for_dimension(data.state.shape[1])
-    settings = LSTD(mapped, gamma=1.0, trace_decay=trace_decay, ridge=ridge)
-    if not is_traced(settings.trace_decay) and settings.trace_decay == 1:
+    passes = _Passes(features=as_features(features), gamma=1, trace_decay=trace_decay, ridge=ridge)
+    if not is_traced(passes.trace_decay) and passes.trace_decay == 1:
         raise ValueError("trace_decay must be below 1: with no discount, traces would never fade")
     if not is_traced(data) and (ends := _ends(jax.device_get(data))).any():
         raise ValueError(
             f"average_reward is for tasks that never end, but row {ends.argmax()} terminates or "
             "has a discount. Use lj.LSTD, or let that row lead to the next episode's first state"
         )
-    if is_eager(settings, data) and (need := settings._need_for_order()):
-        warn_if_out_of_order(data, *need)
-
-    def in_pieces(update: Callable[..., Any], carry: Any, *given: Any) -> Any:
-        progress = carry, Stream.before(data.state)
-        for piece in pieces(data, mapped.dim) if is_eager(settings, data) else [data]:
-            progress = _compiled(update, dtype, settings, *progress, piece, *given)
-        return progress
-
-    dtype = data.state.dtype
-    mean, blank = _compiled(_begin, dtype, settings)
-    mean, _ = in_pieces(_average, mean)
-    (sums, _), stream = in_pieces(_sum, blank, mean)
-    return _result(settings, mean, sums, stream)
-
-
-class _CentredSketch(Sketch):
-    centred: ClassVar[bool] = True
-
-
-class _Mean(NamedTuple):
-    """The means of φ, d and r under the weights w·ρ.
-
-    Attributes:
-        first_reward: Rewards are summed less this one, so that constant ones centre to exactly 0.
-        largest_reward: In absolute value.
-    """
-
-    first_reward: Array
-    largest_reward: Array
-    sums: tuple[Array, Array, Array]
-    weight: Array
-
-    def add(self, columns: tuple[Array, Array, Array], weight: Float[Array, " steps"]) -> Self:
-        features, differences, reward = columns
-        first = jnp.where(self.weight > 0, self.first_reward, reward[weight.argmax()])
-        columns = features, differences, reward - first
-        sums = jax.tree.map(lambda total, x: total + product(weight, x), self.sums, columns)
-        return type(self)(
-            first,
-            jnp.maximum(self.largest_reward, abs(reward).max()),
-            sums,
-            self.weight + weight.sum(),
-        )
-
-    @property
-    def means(self) -> tuple[Array, Array, Array]:
-        weight = jnp.where(self.weight > 0, self.weight, 1)
-        features, differences, reward = (total / weight for total in self.sums)
-        return features, differences, self.first_reward + reward
+    blank = passes.init(data)
+    means = dataclasses.replace(passes, trace_decay=0, ridge=None).average(blank, data).means
+    return passes.result(passes.update(blank._replace(means=means), data))
 
 
 def _ends(data: Transitions) -> Any:
@@ -173,62 +122,94 @@ def _ends(data: Transitions) -> Any:
     return (data.weight != 0) & (data.terminated | discounted)
 
 
-@functools.partial(jax.jit, static_argnums=[0, 1])
-def _compiled(step: Callable[..., Any], dtype: Any, *arguments: Any) -> Any:
-    return in_float64(step, dtype)(*arguments)
+class _CentredSketch(Sketch):
+    centred: ClassVar[bool] = True
 
 
-def _begin(settings: LSTD) -> tuple[_Mean, Carry]:
-    sums = Sums.empty(square_capacity(settings.features, settings.features.dim), _CentredSketch)
-    zeros, zero = sums.vector, sums.sketch.additions
-    return _Mean(zero, zero, (zeros, zeros, zero), zero), (sums, zeros)
+class _Means(NamedTuple):
+    """The means of φ, d and r under the weights w·ρ, the sum of those, and the largest |r|."""
+
+    columns: tuple[Array, Array, Array]
+    weight: Array
+    largest_reward: Array
+
+    def gain(self, found: Solution) -> Array:
+        return self.columns[2] - product(self.columns[1], found.weights)
 
 
-def _encoded(
-    features: FeatureMap, block: TransitionBlock
-) -> tuple[Ends, tuple[Array, Array, Array]]:
-    """φ and φ′ as they come, and then φ, d and r written out in float64."""
-    ends = block.encode(functools.partial(encode_rows, features))
-    here, there = (wide(dense(x)) for x in ends)
-    return ends, (here, here - there, block.reward)
+class _State(NamedTuple):
+    sums: Sums
+    trace: Float[Array, " capacity"]
+    means: _Means
+    stream: Stream
 
 
-def _average(
-    settings: LSTD, mean: _Mean, stream: Stream, data: Transitions
-) -> tuple[_Mean, Stream]:
-    def learn(mean: _Mean, block: TransitionBlock) -> _Mean:
-        return mean.add(_encoded(settings.features, block)[1], block.weight * block.ratio)
+class _Passes(Float64Learner[_State]):
+    """`average` finds the means, and then `update` sums what is left without them."""
 
-    return scan_blocks(learn, mean, stream, data, settings)
+    features: FeatureMap
+    gamma: Annotated[Any, GAMMA]
+    trace_decay: Annotated[Any, TRACE_DECAY]
+    ridge: Annotated[Any, RIDGE]
+    _state_type: ClassVar[type] = _State
 
+    def _init(self, states: Float[Array, "rows dim"], weight: Array) -> _State:
+        sums = Sums.empty(self._capacity(states.shape[1]), _CentredSketch)
+        zeros, zero = sums.vector, sums.sketch.additions
+        return _State(sums, zeros, _Means((zeros, zeros, zero), zero, zero), Stream.before(states))
 
-def _sum(
-    settings: LSTD, carry: Carry, stream: Stream, data: Transitions, mean: _Mean
-) -> tuple[Carry, Stream]:
-    def learn(carry: Carry, block: TransitionBlock) -> Carry:
-        (sums, trace), (ends, columns) = carry, _encoded(settings.features, block)
-        features, differences, reward = jax.tree.map(jnp.subtract, columns, mean.means)
-        traces, trace = eligibility_traces(features, block.trace_decay, block.ratio, trace)
-        sums = sums.add(dataclasses.replace(block, reward=reward), ends, 1, traces, block.weight)
-        return sums.plus(differences, traces, block.weight), trace
+    @compiled_update(trace_decay=0)
+    def average(self, state: _State, data: Transitions) -> _State:
+        def learn(means: _Means, block: TransitionBlock) -> _Means:
+            weight, columns = block.weight * block.ratio, self._encoded(state, block)[1]
+            # From a first guess on, each block corrects the means. So a constant's is exact.
+            first = tuple(x[weight.argmax()] for x in columns)
+            guess, total = (
+                select(means.weight > 0, means.columns, first),
+                means.weight + weight.sum(),
+            )
+            shares = weight / jnp.where(total > 0, total, 1)
+            better = jax.tree.map(lambda x, mean: mean + product(shares, x - mean), columns, guess)
+            return _Means(better, total, jnp.maximum(means.largest_reward, abs(block.reward).max()))
 
-    stream = stream.requiring(~_ends(data).any() & (settings.trace_decay < 1))
-    return scan_blocks(sparing_traces(learn, settings.trace_decay), carry, stream, data, settings)
+        means, stream = scan_blocks(learn, state.means, state.stream, data, self)
+        return state._replace(means=means, stream=stream)
 
+    @compiled_update()
+    def update(self, state: _State, data: Transitions) -> _State:
+        def learn(carry: Any, block: TransitionBlock) -> tuple[Sums, Array]:
+            (sums, trace), (ends, columns) = carry, self._encoded(state, block)
+            features, differences, reward = jax.tree.map(jnp.subtract, columns, state.means.columns)
+            traces, trace = eligibility_traces(features, block.trace_decay, block.ratio, trace)
+            block = dataclasses.replace(block, reward=reward)
+            sums = sums.add(block, ends, 1, traces, block.weight)
+            return sums.plus(differences, traces, block.weight), trace
 
-def _solve(settings: LSTD, mean: _Mean, sums: Sums, dtype: Any) -> tuple[Array, ...]:
-    centre, difference, reward = mean.means
-    weights, ridge, status = solve(sums, settings.features, settings.ridge, dtype)
-    gain = reward - product(difference, weights)
-    # No policy earns that. The correction has magnified something, and so its rounding too.
-    impossible = flag(Status.SINGULAR, abs(gain) > 2 * mean.largest_reward)
-    status = most_severe(status, impossible, flag(Status.NO_DATA, mean.weight == 0))
-    return gain, centre, weights, ridge, status
+        stream = state.stream.requiring(~_ends(data).any() & (self.trace_decay < 1))
+        step = sparing_traces(learn, self.trace_decay)
+        (sums, trace), stream = scan_blocks(step, state[:2], stream, data, self)
+        return _State(sums, trace, state.means, stream)
 
+    def _solve(self, state: _State, features: FeatureMap, dtype: Any) -> Solution:
+        found = solve(state.sums, features, self.ridge, dtype)
+        # No policy earns that. The correction has magnified something, and so its rounding too.
+        return found.singular_if(abs(state.means.gain(found)) > 2 * state.means.largest_reward)
 
-@jax.jit
-def _result(settings: LSTD, mean: _Mean, sums: Sums, stream: Stream) -> AverageReward:
-    dtype = stream.position.dtype
-    gain, centre, *solution = via_float64(_solve, dtype)(settings, mean, sums, dtype)
-    value = value_function(settings, Centered(settings.features, centre), stream, *solution)
-    return AverageReward(jnp.where(is_usable(value.status), gain, jnp.nan), value)
+    @jax.jit
+    def result(self, state: _State) -> AverageReward:
+        features, dtype = self._features_for(state), self._dtype_of(state)
+
+        def solved(state: _State) -> tuple[Array, ...]:
+            found, means = self._solve(state, features, dtype), state.means
+            status = most_severe(found.status, flag(Status.NO_DATA, means.weight == 0))
+            return means.gain(found), means.columns[0], found.weights, found.ridge, status
+
+        gain, centre, *solution = via_float64(solved, dtype)(state)
+        value = value_function(self, Centered(features, centre), state.stream, *solution)
+        return AverageReward(jnp.where(is_usable(value.status), gain, jnp.nan), value)
+
+    def _encoded(self, state: _State, block: TransitionBlock) -> tuple[Ends, tuple]:
+        """φ and φ′ as they come, and then φ, d and r written out in float64."""
+        ends = block.encode(functools.partial(encode_rows, self._features_for(state)))
+        here, there = (wide(dense(x)) for x in ends)
+        return ends, (here, here - there, block.reward)

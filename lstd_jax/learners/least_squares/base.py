@@ -11,46 +11,30 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from lstd_jax.core.arguments import Numbers, is_traced, real
+from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.axes import from_shard, last_shard, stacked, varying_like
 from lstd_jax.core.float64 import in_float64, via_float64
 from lstd_jax.core.status import Status
 from lstd_jax.core.tracing import select
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.learners.base import (
-    StreamLearner,
-    dtype_of,
-    features_of_state,
-    require_state,
-    value_function,
-)
 from lstd_jax.learners.blocks import Stream
+from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.least_squares.provenance import Provenance
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
-from lstd_jax.value import ValueFunction
+from lstd_jax.learners.weights import checked_weights
 
 State = TypeVar("State", bound=Any)
 
 
-class SummingLearner(StreamLearner[State]):
+class SummingLearner(Float64Learner[State]):
     """A learner whose state has `sums`, a `stream` and a `provenance`."""
 
-    features: eqx.AbstractVar[FeatureMap]
-    ridge: eqx.AbstractVar[Any]
     forgetting: eqx.AbstractVar[Any]
     mergeable: ClassVar[bool] = True
-    _in_float64: ClassVar[bool] = True
-    _state_type: ClassVar[type]
-
-    @jax.jit
-    def solve(self, state: State) -> ValueFunction:
-        features, dtype = self._features_for(state), dtype_of(self, state)
-        solution = via_float64(self._solve, dtype)(state, features, dtype)
-        return value_function(self, features, state.stream, *solution)
 
     def _solve(self: Any, state: State, features: FeatureMap, dtype: Any) -> Solution:
-        prior = checked_prior(self.prior, features)
+        prior = checked_weights("prior", self.prior, features)
         return solve(state.sums, features, self.ridge, dtype, prior)
 
     @jax.jit
@@ -71,7 +55,7 @@ class SummingLearner(StreamLearner[State]):
             >>> A.tolist(), b.tolist()
             ([[1.0, -0.5], [0.0, 0.5]], [0.0, 1.0])
         """
-        features, dtype = self._features_for(state), dtype_of(self, state)
+        features, dtype = self._features_for(state), self._dtype_of(state)
         matrix, vector = via_float64(lambda x: (x.transposed.T, x.vector), dtype)(state.sums)
         used, sound = features.in_use, (state.stream.fault | features.status) == Status.OK
         system = jnp.where(used[:, None] & used, matrix, 0), jnp.where(used, vector, 0)
@@ -101,9 +85,9 @@ class SummingLearner(StreamLearner[State]):
             >>> learner.solve(learner.merge(first, second)).weights.round(2).tolist()
             [1.0, 2.0]
         """
-        if (dtype := dtype_of(self, state)) != dtype_of(self, other):
+        if (dtype := self._dtype_of(state)) != self._dtype_of(other):
             raise ValueError(
-                f"state is for {dtype} data, but other is for {dtype_of(self, other)}; make both "
+                f"state is for {dtype} data, but other is for {self._dtype_of(other)}; make both "
                 "from data of one dtype"
             )
         merged, matches = _compiled(SummingLearner._merge, self, state, other)
@@ -180,11 +164,9 @@ class SummingLearner(StreamLearner[State]):
 
     def _matches(self, state: State) -> dict[str, Bool[Array, ""]]:
         """For each thing that the sums depend on, whether the state has this learner's."""
-        theirs = state.provenance
-        same = Provenance.of(self, self._features_for(state), state.stream, theirs.steps).matches(
-            theirs
-        )
-        same["forgetting"] &= ~jnp.isnan(theirs.kept(self.forgetting))
+        ours = Provenance.of(self, self._features_for(state), state.stream, state.provenance.steps)
+        same = ours.matches(state.provenance)
+        same["forgetting"] &= ~jnp.isnan(ours.kept(self.forgetting))
         return {name: each | ~state.stream.started for name, each in same.items()}
 
     def _after(self, state: State, steps: Array, sums: Sums, stream: Stream, **own: Any) -> State:
@@ -194,28 +176,11 @@ class SummingLearner(StreamLearner[State]):
         fields = {"sums": sums, "stream": stream, "provenance": provenance}
         return varying_like(dataclasses.replace(state, **fields, **own))
 
-    def _features_for(self, state: State) -> FeatureMap:
-        require_state(state, self._state_type)
-        return features_of_state(self.features, state.stream, state.sums.vector.shape[-1])
-
 
 @functools.partial(jax.jit, static_argnums=0, static_argnames="axis_name")
 def _compiled(method: Any, learner: Any, *states: Any, **axis_name: Hashable) -> Any:
     method = functools.partial(method, **axis_name)
-    return in_float64(method, dtype_of(learner, states[0]))(learner, *states)
-
-
-def checked_prior(prior: Numbers | None, features: FeatureMap) -> Any:
-    """`prior` as a leaf, after refusing one that is not one number, or one for each feature."""
-    if prior is None:
-        return None
-    prior = real("prior", prior)
-    if prior.ndim > 1 or (prior.ndim and features.capacity not in (None, len(prior))):
-        raise ValueError(
-            f"prior must be one number, or one for each of {features.capacity or 'the'} features "
-            f"like a value function's weights, but has shape {prior.shape}"
-        )
-    return prior
+    return in_float64(method, learner._dtype_of(states[0]))(learner, *states)
 
 
 def _all(tree: Any) -> Bool[Array, ""]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.settings import FORGETTING, GAMMA, RIDGE
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
@@ -16,11 +17,12 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import forgetting_weights, wide_td_features
-from lstd_jax.learners.least_squares.base import SummingLearner, checked_prior
+from lstd_jax.learners.equations import forgetting_weights, td_features
+from lstd_jax.learners.least_squares.base import SummingLearner
 from lstd_jax.learners.least_squares.provenance import Provenance
 from lstd_jax.learners.solve import Solution
-from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
+from lstd_jax.learners.sums import Sums, encode_rows
+from lstd_jax.learners.weights import checked_weights
 
 __all__ = ["BRM"]
 
@@ -92,10 +94,10 @@ class BRM(SummingLearner[BRMState]):
     ) -> None:
         self.features = as_features(features)
         self.gamma, self.ridge, self.forgetting = gamma, ridge, forgetting
-        self.prior = checked_prior(prior, self.features)
+        self.prior = checked_weights("prior", prior, self.features)
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> BRMState:
-        m = square_capacity(self.features, states.shape[1])
+        m = self._capacity(states.shape[1])
         provenance = Provenance.empty(m, states.dtype)
         return BRMState(Sums.empty(m), jnp.asarray(False), Stream.before(states), provenance)
 
@@ -105,7 +107,7 @@ class BRM(SummingLearner[BRMState]):
 
         def learn(carry: tuple[Sums, Array], block: TransitionBlock) -> tuple[Sums, Array]:
             (sums, anchored), ends = carry, block.encode(encode)
-            differences = wide_td_features(ends, block.discount)
+            differences = td_features(*wide(ends), block.discount)
             anchored |= ((block.ratio > 0) & (block.discount < 1 - _LEAST_LEAK)).any()
             kept, weight = forgetting_weights(self.forgetting, block.weight)
             block = dataclasses.replace(block, weight=weight * block.ratio)

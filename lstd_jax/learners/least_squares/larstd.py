@@ -11,14 +11,15 @@ from lstd_jax.core.arguments import NON_NEGATIVE, Numbers
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
-from lstd_jax.core.tracing import in_any_run, select, when
+from lstd_jax.core.tracing import in_any_run, when
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
+from lstd_jax.learners.least_squares.lstd import LSTD
 from lstd_jax.learners.least_squares.selecting import SelectingLSTD, solve_chosen
 from lstd_jax.learners.least_squares.tableau import Tableau, highest
 from lstd_jax.learners.sketch import Vector
-from lstd_jax.learners.solve import TOLERANCE, Solution, solve
-from lstd_jax.learners.sums import Sums
+from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.sums import EPS, Sums
 from lstd_jax.linalg.products import product
 
 __all__ = ["LARSTD"]
@@ -74,7 +75,7 @@ class LARSTD(SelectingLSTD):
         trace_decay: Numbers = 0.0,
         ridge: Numbers | None = None,
     ) -> None:
-        super().__init__(features, gamma, trace_decay, ridge)
+        LSTD.__init__(self, features, gamma=gamma, trace_decay=trace_decay, ridge=ridge)
         self.penalty = NON_NEGATIVE.check("penalty", penalty)
 
     def valid(self) -> Bool[Array, ""]:
@@ -82,13 +83,11 @@ class LARSTD(SelectingLSTD):
 
     def _select(self, sums: Sums, features: FeatureMap, ridge: Array, dtype: Any) -> Solution:
         penalty, start = jnp.asarray(self.penalty, ridge.dtype), Tableau.of(sums, ridge)
-        (signs, pivots), reached = _follow_path(
-            start, features.in_use, jax.lax.stop_gradient(penalty)
-        )
+        signs, reached = _follow_path(start, features.in_use, jax.lax.stop_gradient(penalty))
         found = solve_chosen(sums, signs != 0, ridge, dtype, penalty * signs)
         # At a knot, rounding can take a weight just past 0.
         weights = jnp.where(signs * found.weights < 0, 0, found.weights)
-        sound = reached & _is_optimal(start, features.in_use, weights, pivots, penalty)
+        sound = reached & _is_optimal(start, features.in_use, weights, penalty)
         found = Solution(weights, ridge, most_severe(found.status, flag(Status.SINGULAR, ~sound)))
         return when(penalty == 0, lambda: solve(sums, features, self.ridge, dtype), found)
 
@@ -98,7 +97,7 @@ class _Path(NamedTuple):
 
     Attributes:
         signs: Those of the weights just below `level`, with 0 for inactive features.
-        answer: The signs and the tableau's diagonal at the wanted penalty, once that is `reached`.
+        answer: The signs at the wanted penalty, once that is `reached`.
     """
 
     tableau: Tableau
@@ -106,11 +105,11 @@ class _Path(NamedTuple):
     level: Float[Array, ""]
     knots: Int[Array, ""]
     ended: Bool[Array, ""]
-    answer: tuple[Vector, Vector]
+    answer: Vector
     reached: Bool[Array, ""]
 
 
-def _follow_path(tableau: Tableau, used: Array, penalty: Array) -> tuple[Any, Array]:
+def _follow_path(tableau: Tableau, used: Array, penalty: Array) -> tuple[Vector, Array]:
     """The path's `answer` at a positive penalty, and whether the path gets there."""
 
     def goes_on(path: _Path) -> Bool[Array, ""]:
@@ -131,14 +130,14 @@ def _follow_path(tableau: Tableau, used: Array, penalty: Array) -> tuple[Any, Ar
             path.knots + 1,
             # After a negative pivot the weight would move against its sign: the path turns back.
             path.ended | ~((tableau.matrix[j, j] > 0) & (level > 0)),
-            select(arrives, (path.signs, jnp.diag(tableau.matrix)), path.answer),
+            jnp.where(arrives, path.signs, path.answer),
             path.reached | arrives,
         )
 
     # The path goes on while any run needs it, so `vmap` over `penalty` keeps just one tableau.
     zeros, top = jnp.zeros_like(tableau.vector), jnp.max(jnp.abs(tableau.vector))
     no = jnp.asarray(False)
-    start = _Path(tableau, zeros, top, jnp.int32(0), no, (zeros, zeros), ~(penalty > 0))
+    start = _Path(tableau, zeros, top, jnp.int32(0), no, zeros, ~(penalty > 0))
     path = jax.lax.while_loop(lambda path: in_any_run(goes_on(path)), advance, varying_like(start))
     return path.answer, path.reached
 
@@ -155,19 +154,9 @@ def _knots(tableau: Tableau, signs: Vector, level: Array) -> Vector:
     return jnp.where(meets, jnp.where(level * rate > jnp.abs(end), jnp.abs(end) / rate, level), 0)
 
 
-def _is_optimal(
-    start: Tableau, used: Array, weights: Vector, pivots: Vector, penalty: Array
-) -> Bool[Array, ""]:
-    """Whether the conditions hold up to rounding, and rounding hides no feature that matters."""
-    limits, size = jnp.finfo(weights.dtype), jnp.sqrt(product(start.scales, weights**2))
+def _is_optimal(start: Tableau, used: Array, weights: Vector, penalty: Array) -> Bool[Array, ""]:
+    """Whether the conditions hold, up to rounding."""
     correlations = start.vector - product(start.matrix, weights)
     excess = jnp.abs(correlations - penalty * jnp.sign(weights)) - penalty * (weights == 0)
-    rounding = limits.eps * jnp.sqrt(start.scales) * size
-    holds = excess <= limits.eps**0.5 * penalty + 16 * rounding
-
-    # An inactive feature may be this far past its bound, and would then get this over its pivot.
-    doubt = jnp.where(weights == 0, excess + rounding, 0)
-    harmless = doubt * jnp.sqrt(start.scales) <= TOLERANCE * size * jnp.abs(pivots)
-    # One that seems to depend on the others does, so taking their place changes no value.
-    harmless |= doubt <= TOLERANCE * penalty
-    return jnp.all(~used | holds & harmless)
+    rounding = EPS * jnp.sqrt(start.scales * product(start.scales, weights**2))
+    return jnp.all(~used | (excess <= EPS**0.5 * penalty + 16 * rounding))

@@ -23,7 +23,7 @@ from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
 from lstd_jax.learners.base import StreamLearner, compiled_update, require_state, value_function
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import bellman_rows, forgetting_weights, td_features
-from lstd_jax.learners.least_squares.online_ridge import OnlineRidge, Upkeep, most_top_ups
+from lstd_jax.learners.least_squares.online_ridge import OnlineRidge, most_top_ups
 from lstd_jax.linalg.products import product, rows_product
 from lstd_jax.linalg.sparse import column_sums, plus_outer
 from lstd_jax.value import ValueFunction
@@ -190,61 +190,38 @@ class LSSVM(StreamLearner[LSSVMState]):
         upkeep = state.regression.upkeep(
             rank[-1] + 1, waiting >= 0, self.ridge, self.forgetting, forget_ridge=self.forget_ridge
         )
-        learn = self._rotate if len(data) == 1 else in_float64(self._sum, data.reward.dtype)
-        regression, stream = learn(state, data, dictionary, waiting, upkeep)
+
+        def rotate(regression: OnlineRidge, step: TransitionBlock) -> OnlineRidge:
+            differences = self._differences(dictionary, waiting, step)
+            row = bellman_rows(differences, step.reward, step.weight * step.ratio)[0]
+            top_ups = 0 if self.forget_ridge else self._row_plan
+            return regression.add_row(row, upkeep, top_ups=top_ups, ridged=not self.forget_ridge)
+
+        def add(carry: Any, block: TransitionBlock) -> tuple[Any, Array]:
+            sums, waiting = carry
+            with callers_precision():
+                rows = self._differences(dictionary, waiting, block)
+            kept, weight = forgetting_weights(self.forgetting, wide(block.weight))
+            weight *= block.ratio
+            gram, vector = jax.tree.map(lambda x: kept * x, sums)
+            vector += column_sums(weight * block.reward, rows)
+            steps = (block.weight != 0).sum(dtype=jnp.int32)
+            return (plus_outer(gram, rows, rows, weight), vector), waiting - steps
+
+        def scanned(learn: Any, start: Any) -> tuple[Any, Stream]:
+            return scan_blocks(learn, start, state.stream, data, self, skip_padding=False)
+
+        def by_normal_equations() -> tuple[OnlineRidge, Stream]:
+            zeros = jnp.zeros((self.capacity, self.capacity), jnp.float64)
+            ((gram, vector), _), stream = scanned(add, varying_like(((zeros, zeros[0]), waiting)))
+            return state.regression.add_sums(gram, vector, upkeep), stream
+
+        if len(data) == 1:
+            regression, stream = scanned(rotate, state.regression)
+        else:
+            regression, stream = in_float64(by_normal_equations, data.reward.dtype)()
         ridge = jnp.where(state.stream.started, state.ridge, self.ridge.astype(state.ridge.dtype))
         return LSSVMState(dictionary, regression, ridge, stream.requiring(self._suits(ridge)))
-
-    def _rotate(
-        self,
-        state: LSSVMState,
-        row: Transitions,
-        dictionary: Dictionary,
-        waiting: Array,
-        upkeep: Upkeep,
-    ) -> tuple[OnlineRidge, Stream]:
-        """Learn one row, as the paper does."""
-
-        def learn(regression: OnlineRidge, step: TransitionBlock) -> OnlineRidge:
-            differences = self._differences(dictionary, waiting, step)
-            equation = bellman_rows(differences, step.reward, step.weight * step.ratio)[0]
-            top_ups = 0 if self.forget_ridge else self._row_plan
-            return regression.add_row(
-                equation, upkeep, top_ups=top_ups, ridged=not self.forget_ridge
-            )
-
-        return scan_blocks(learn, state.regression, state.stream, row, self, skip_padding=False)
-
-    def _sum(
-        self,
-        state: LSSVMState,
-        data: Transitions,
-        dictionary: Dictionary,
-        waiting: Array,
-        upkeep: Upkeep,
-    ) -> tuple[OnlineRidge, Stream]:
-        """Learn many rows, by way of their normal equations."""
-
-        def learn(carry: tuple[Array, Array, Array], block: TransitionBlock) -> tuple:
-            gram, vector, waiting = carry
-            with callers_precision():
-                differences = self._differences(dictionary, waiting, block)
-            differences, block = wide((differences, block))
-            kept, weight = forgetting_weights(self.forgetting, block.weight)
-            assert kept is not None
-            weight *= block.ratio
-            return (
-                plus_outer(kept * gram, differences, differences, weight),
-                kept * vector + column_sums(weight * block.reward, differences),
-                waiting - (block.weight != 0).sum(dtype=jnp.int32),
-            )
-
-        zeros = jnp.zeros((self.capacity, self.capacity), jnp.float64)
-        start = varying_like((zeros, zeros[0], waiting))
-        (gram, vector, _), stream = scan_blocks(
-            learn, start, state.stream, data, self, skip_padding=False
-        )
-        return state.regression.add_sums(gram, vector, upkeep), stream
 
     def _differences(
         self, dictionary: Dictionary, waiting: Int[Array, " capacity"], block: TransitionBlock

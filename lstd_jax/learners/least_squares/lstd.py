@@ -22,9 +22,10 @@ from lstd_jax.learners.equations import (
     emphasis,
     forgetting_weights,
 )
-from lstd_jax.learners.least_squares.base import SummingLearner, checked_prior
+from lstd_jax.learners.least_squares.base import SummingLearner
 from lstd_jax.learners.least_squares.provenance import Provenance
-from lstd_jax.learners.sums import Sums, encode_rows, square_capacity
+from lstd_jax.learners.sums import Sums, encode_rows
+from lstd_jax.learners.weights import checked_weights
 
 __all__ = ["LSTD"]
 
@@ -113,10 +114,10 @@ class LSTD(SummingLearner[LSTDState]):
         self.features, self.emphatic = as_features(features), switch("emphatic", emphatic)
         self.gamma, self.trace_decay = gamma, trace_decay
         self.ridge, self.forgetting = ridge, forgetting
-        self.prior = checked_prior(prior, self.features)
+        self.prior = checked_weights("prior", prior, self.features)
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> LSTDState:
-        m = square_capacity(self.features, states.shape[1])
+        m = self._capacity(states.shape[1])
         trace, provenance = jnp.zeros(m, jnp.float64), Provenance.empty(m, states.dtype)
         follow_on = trace[0] if self.emphatic else None
         return LSTDState(Sums.empty(m), trace, Stream.before(states), provenance, follow_on)

@@ -16,7 +16,7 @@ from lstd_jax.core.tracing import in_any_run
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
-from lstd_jax.learners.least_squares.lstd import LSTDState
+from lstd_jax.learners.least_squares.lstd import LSTD, LSTDState
 from lstd_jax.learners.least_squares.selecting import SelectingLSTD, solve_chosen
 from lstd_jax.learners.least_squares.tableau import Tableau, highest
 from lstd_jax.learners.solve import Solution
@@ -69,7 +69,7 @@ class OMPTD(SelectingLSTD):
         trace_decay: Numbers = 0.0,
         ridge: Numbers | None = None,
     ) -> None:
-        super().__init__(features, gamma, trace_decay, ridge)
+        LSTD.__init__(self, features, gamma=gamma, trace_decay=trace_decay, ridge=ridge)
         whole = nonzero if is_traced(nonzero) else count("nonzero", nonzero)
         self.nonzero = Range(1).check("nonzero", whole)
         if self.features.capacity is not None:

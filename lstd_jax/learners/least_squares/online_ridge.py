@@ -21,19 +21,17 @@ from lstd_jax.core.tracing import select, when
 from lstd_jax.learners.equations import root
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.solve import has_lost_pivot
-from lstd_jax.linalg.update import add_rows, repeat_while
+from lstd_jax.linalg.update import add_row, repeat_while
 
 _LONGEST_PERIOD = 1024
 _STRIDE = 256
 
 
 class Upkeep(NamedTuple):
-    """What some more rows do to the ridge, and to the rows before them.
+    """What `steps` more rows do to the ridge, and to the rows before them.
 
     Attributes:
-        steps: How many rows there are.
         rate: The logarithm of the forgetting factor.
-        clock: The clock after them.
         fresh: The whole ridge of each coordinate that no earlier row has reached, and else 0.
         owed: The top-up of each other coordinate.
     """
@@ -106,11 +104,13 @@ class OnlineRidge(eqx.Module):
         def top_up(progress: tuple[Array, Array]) -> tuple[Array, Array]:
             factor, owed = progress
             due = jnp.arange(len(owed)) == owed.argmax()
-            along_axis = jnp.append(due * owed, 0)[None]
-            return add_rows(factor, along_axis, ridged=ridged), jnp.where(due, 0, owed)
+            along_axis = jnp.append(due * owed, 0)
+            return add_row(factor, along_axis, ridged=ridged), jnp.where(due, 0, owed)
 
-        factor = _set(self.factor, root(upkeep.fresh) / kept)
-        start = add_rows(factor, row[None], kept, ridged=ridged), root(upkeep.owed)
+        axes = jnp.arange(len(upkeep.fresh))
+        fresh = jnp.where(upkeep.fresh > 0, axes, len(self.factor))
+        factor = self.factor.at[fresh, axes].set(root(upkeep.fresh) / kept, mode="drop")
+        start = add_row(factor, row, kept, ridged=ridged), root(upkeep.owed)
         factor, _ = repeat_while(lambda now: jnp.any(now[1] > 0), top_up, start, at_most=top_ups)
         sum_squares = jax.lax.stop_gradient(kept**2 * self.sum_squares + row[:-1] ** 2)
         return type(self)(factor, sum_squares, upkeep.clock)
@@ -176,9 +176,3 @@ def most_top_ups(m: int, forgetting: Any) -> int | None:
     # The device rounds the half-life in its own way, so its period may be a little shorter.
     half_life = 0.99 * math.log(2) / -math.log(forgetting)
     return math.ceil(m / min(max(int(half_life), 1), _LONGEST_PERIOD))
-
-
-def _set(factor: Array, pivots: Float[Array, " m"]) -> Array:
-    """The factor with the pivots that are not 0 on its diagonal."""
-    axes = jnp.arange(len(pivots))
-    return factor.at[jnp.where(pivots > 0, axes, len(factor)), axes].set(pivots, mode="drop")

@@ -6,13 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
-from lstd_jax.core.arguments import Numbers
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.tracing import in_any_run
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.features.custom import Features
 from lstd_jax.learners.least_squares.lstd import LSTD, LSTDState
 from lstd_jax.learners.solve import Solution, solve_with_ridge
 from lstd_jax.learners.sums import Sums
@@ -27,11 +25,6 @@ class SelectingLSTD(LSTD):
     A subclass checks its own setting in `__init__` and `valid`, and does not declare it as a
     `Setting`: the pass reads all of those, and `vmap` would repeat it for each value.
     """
-
-    def __init__(
-        self, features: Features, gamma: Numbers, trace_decay: Numbers, ridge: Numbers | None
-    ) -> None:
-        super().__init__(features, gamma=gamma, trace_decay=trace_decay, ridge=ridge)
 
     @abc.abstractmethod
     def _select(self, sums: Sums, features: FeatureMap, ridge: Array, dtype: Any) -> Solution:
@@ -48,11 +41,7 @@ class SelectingLSTD(LSTD):
 
 
 def solve_chosen(
-    sums: Sums,
-    chosen: Bool[Array, " m"],
-    ridge: Float[Array, ""],
-    dtype: Any,
-    correlations: Any = 0,
+    sums: Sums, chosen: Bool[Array, " m"], ridge: Array, dtype: Any, correlations: Any = 0
 ) -> Solution:
     """Solve b − (A + ridge·I)β = `correlations` on the chosen features, with 0 for other weights.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.learners.sketch import Vector
-from lstd_jax.learners.sums import Sums
+from lstd_jax.learners.sums import EPS, Sums
 from lstd_jax.linalg.products import product
 
 Index = Int[Array, ""]
@@ -61,7 +61,7 @@ class Tableau(NamedTuple):
     def _rounding(self, j: Index) -> Float[Array, ""]:
         """Of equation j less its share of the active ones, with room for what pivots add to it."""
         squares = self.scales[j] + self._squares(self.matrix[j])
-        return float(jnp.finfo(squares.dtype).eps) ** 0.75 * jnp.sqrt(squares)
+        return EPS**0.75 * jnp.sqrt(squares)
 
     def _squares(self, entries: Vector) -> Float[Array, ""]:
         return product(jnp.where(self.active, entries, 0) ** 2, self.scales)

@@ -9,28 +9,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import POSITIVE, Numbers
-from lstd_jax.core.float64 import via_float64, wide
+from lstd_jax.core.float64 import wide
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY, Setting
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import (
-    StreamLearner,
-    compiled_update,
-    dtype_of,
-    features_of_state,
-    require_state,
-    value_function,
-)
+from lstd_jax.learners.base import compiled_update, features_of_state, require_state
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
 from lstd_jax.learners.equations import eligibility_traces, td_features
-from lstd_jax.learners.solve import Solution
-from lstd_jax.learners.sums import square_capacity
+from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.weights import Vector, encode_in_use
-from lstd_jax.value import ValueFunction
 
+Rows = tuple[Vector, Vector, Vector]
 Matrix = Float[Array, "capacity capacity"]
 
 
@@ -49,8 +41,8 @@ class RecursiveState(eqx.Module):
     audit: Any = None
 
 
-class RecursiveLearner(StreamLearner[RecursiveState]):
-    """Takes transitions one at a time. A subclass gives `_begin`, `_step` and `_conclude`."""
+class RecursiveLearner(Float64Learner[RecursiveState]):
+    """Takes transitions one at a time. A subclass gives `_begin`, `_step` and `_solve`."""
 
     features: FeatureMap
     gamma: Annotated[Any, GAMMA]
@@ -59,7 +51,7 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
     ridge: Annotated[Any, Setting("ridge", POSITIVE, optional=True)]
     _memory: ClassVar[type]
     _sample_size: ClassVar[int] = 1024
-    _in_float64: ClassVar[bool] = True
+    _state_type: ClassVar[type] = RecursiveState
 
     def __init__(
         self, features: Features, gamma: Numbers, trace_decay: Numbers, ridge: Numbers | None
@@ -74,19 +66,8 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
         """The memory of no transitions, and its ridge. sampleᵀ·sample is the mean of w·φφᵀ."""
 
     @abc.abstractmethod
-    def _step(
-        self,
-        memory: Any,
-        step: TransitionBlock,
-        features: Vector,
-        trace: Vector,
-        difference: Vector,
-    ) -> Any:
-        """The memory after one more step, given its φ, z and φ − γφ′."""
-
-    @abc.abstractmethod
-    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
-        """The weights, and whether rounding has spoilt them."""
+    def _step(self, memory: Any, step: TransitionBlock, rows: Rows) -> Any:
+        """The memory after one more step, whose `rows` are φ, z and φ − γφ′."""
 
     def _maintained(self, memory: Any, ridge: Float[Array, ""]) -> Any:
         """The memory after any upkeep that is due between steps."""
@@ -96,7 +77,7 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
         """The batch learner, if any, that is to see the same transitions."""
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> RecursiveState:
-        trace = jnp.zeros(square_capacity(self.features, states.shape[1]), jnp.float64)
+        trace = jnp.zeros(self._capacity(states.shape[1]), jnp.float64)
         stream = Stream.before(states)
         features = features_of_state(self.features, stream, len(trace))
         shares = wide(weight) / jnp.maximum(jnp.count_nonzero(weight), 1)
@@ -116,7 +97,7 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
             )
             trace, carried = eligibility_traces(features, step.trace_decay, step.ratio, carried)
             difference = td_features(features, next_features, step.discount)
-            memory = self._step(memory, step, features, trace, difference)
+            memory = self._step(memory, step, (features, trace, difference))
             return select(step.weight != 0, (self._maintained(memory, state.ridge), carried), carry)
 
         start = state.memory, state.trace
@@ -124,13 +105,6 @@ class RecursiveLearner(StreamLearner[RecursiveState]):
         audit = state.audit and self._auditor().update(state.audit, data)
         return RecursiveState(memory, state.ridge, trace, stream, audit)
 
-    @jax.jit
-    def solve(self, state: RecursiveState) -> ValueFunction:
-        dtype = dtype_of(self, state)
-        solution = via_float64(self._conclude, dtype)(state, dtype)
-        return value_function(self, self._features_for(state), state.stream, *solution)
-
     def _features_for(self, state: RecursiveState) -> FeatureMap:
-        require_state(state, RecursiveState)
-        require_state(state.memory, self._memory)
-        return features_of_state(self.features, state.stream, state.trace.shape[-1])
+        require_state(getattr(state, "memory", state), self._memory)
+        return super()._features_for(state)

@@ -12,7 +12,7 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
 from lstd_jax.learners.blocks import TransitionBlock
-from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState
+from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState, Rows
 from lstd_jax.learners.recursive.inverse_root import (
     PRIOR_STEPS,
     Shrinking,
@@ -99,14 +99,8 @@ class FPKF(RecursiveLearner):
         weights = first_weights(self.initial_weights, features, sample.dtype)
         return Filter(basis, jnp.zeros_like(basis), weights, jnp.ones_like(ridges[0])), ridges.max()
 
-    def _step(
-        self,
-        memory: Filter,
-        step: TransitionBlock,
-        features: Vector,
-        trace: Vector,
-        difference: Vector,
-    ) -> Filter:
+    def _step(self, memory: Filter, step: TransitionBlock, rows: Rows) -> Filter:
+        features, trace, difference = rows
         if step.trace_decay is None:
             trace_matrix = memory.trace_matrix
             errors = trace * (step.reward - product(difference, memory.weights))
@@ -120,5 +114,5 @@ class FPKF(RecursiveLearner):
         sharpest = jnp.maximum(memory.sharpest, shrinking.q)
         return Filter(basis, trace_matrix, memory.weights + change, sharpest)
 
-    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
+    def _solve(self, state: RecursiveState, features: FeatureMap, dtype: Any) -> Solution:
         return Solution(state.memory.weights, state.ridge, rounding_status(state.memory.sharpest))

@@ -12,7 +12,7 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
 from lstd_jax.learners.blocks import TransitionBlock
-from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState
+from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState, Rows
 from lstd_jax.learners.recursive.inverse_root import Shrinking, initial_roots, rounding_status
 from lstd_jax.learners.solve import Solution
 from lstd_jax.learners.weights import Vector, checked_initial_weights, first_weights
@@ -103,14 +103,8 @@ class LSPE(RecursiveLearner):
             basis, matrix, jnp.zeros_like(weights), weights, jnp.ones_like(ridge)
         ), ridge
 
-    def _step(
-        self,
-        memory: Projection,
-        step: TransitionBlock,
-        features: Vector,
-        trace: Vector,
-        difference: Vector,
-    ) -> Projection:
+    def _step(self, memory: Projection, step: TransitionBlock, rows: Rows) -> Projection:
+        features, trace, difference = rows
         shrinking = Shrinking.of(memory.basis, features, step.weight)
         basis = shrinking(memory.basis)
         z, d = product(jnp.stack([step.weight * trace, difference]), basis)
@@ -120,7 +114,7 @@ class LSPE(RecursiveLearner):
         weights += self.step_size * (vector - product(matrix, weights))
         return Projection(basis, matrix, vector, weights, jnp.maximum(memory.sharpest, shrinking.q))
 
-    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
+    def _solve(self, state: RecursiveState, features: FeatureMap, dtype: Any) -> Solution:
         memory = state.memory
         weights = product(memory.basis, memory.weights)
         return Solution(weights, state.ridge, rounding_status(memory.sharpest))

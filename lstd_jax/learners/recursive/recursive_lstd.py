@@ -16,15 +16,13 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.least_squares.lstd import LSTD
-from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState
+from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState, Rows
 from lstd_jax.learners.solve import TOLERANCE, Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import Vector
 from lstd_jax.linalg.products import product
 
 __all__ = ["RecursiveLSTD"]
-
-_LEAST_SHARE_OF_RIDGE = 0.5
 
 
 @stored_as("recursive lstd inverse")
@@ -106,14 +104,8 @@ class RecursiveLSTD(RecursiveLearner):
         identity = jnp.eye(features.capacity, dtype=ridge.dtype)
         return Inverse(identity / ridge, jnp.zeros_like(identity[0]), ridge), ridge
 
-    def _step(
-        self,
-        memory: Inverse,
-        step: TransitionBlock,
-        features: Vector,
-        trace: Vector,
-        difference: Vector,
-    ) -> Inverse:
+    def _step(self, memory: Inverse, step: TransitionBlock, rows: Rows) -> Inverse:
+        _, trace, difference = rows
         gain = product(memory.matrix, step.weight * trace)
         gain /= self.forgetting + product(difference, gain)
         return Inverse(
@@ -123,7 +115,7 @@ class RecursiveLSTD(RecursiveLearner):
         )
 
     def _maintained(self, memory: Inverse, ridge: Float[Array, ""]) -> Inverse:
-        return _restored_if(memory.ridge < _LEAST_SHARE_OF_RIDGE * ridge, memory, ridge)
+        return when(memory.ridge < ridge / 2, lambda: memory.under(ridge), memory)
 
     def _auditor(self) -> LSTD:
         trace_decay = 0.0 if self.trace_decay is None else self.trace_decay
@@ -131,10 +123,10 @@ class RecursiveLSTD(RecursiveLearner):
             self.features, gamma=self.gamma, trace_decay=trace_decay, forgetting=self.forgetting
         )
 
-    def _conclude(self, state: RecursiveState, dtype: Any) -> Solution:
-        features, sums = self._features_for(state), state.audit.sums
+    def _solve(self, state: RecursiveState, features: FeatureMap, dtype: Any) -> Solution:
+        sums = state.audit.sums
         decayed = (state.memory.ridge < state.ridge) | is_differentiated(self.forgetting)
-        weights = _restored_if(decayed, state.memory, state.ridge).weights
+        weights = when(decayed, lambda: state.memory.under(state.ridge), state.memory).weights
         ridge = None if self.ridge is None else state.ridge
         given = sums, features.in_use, state.memory, weights, ridge
         found = Solution(weights, state.ridge, jnp.int32(Status.OK))
@@ -157,7 +149,3 @@ def _is_accurate(
     # P understates the change in a direction that its own ridge outweighs, but the weights show it.
     steady = jnp.linalg.norm(correction) <= TOLERANCE * jnp.linalg.norm(weights)
     return steady & (error <= TOLERANCE / 50 * size)
-
-
-def _restored_if(wanted: Bool[Array, ""], inverse: Inverse, ridge: Float[Array, ""]) -> Inverse:
-    return when(wanted, lambda: inverse.under(ridge), inverse)
