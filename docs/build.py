@@ -42,6 +42,7 @@ def gather(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(ROOT / "docs", folder, ignore=shutil.ignore_patterns("*.py", "__pycache__"))
     shutil.copy(ROOT / "README.md", folder / "index.md")
+    shutil.copy(ROOT / "CHANGELOG.md", folder)
     for page in folder.glob("*.md"):
         text = re.sub(r"\]\((docs|\.\.)/", "](", page.read_text(encoding="utf-8"))
         text = re.sub(r"<!-- verdicts: (\S+) -->", lambda found: verdicts(found[1]), text)

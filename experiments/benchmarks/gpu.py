@@ -53,19 +53,19 @@ def main(seeds=1000):
     assert np.isfinite(ours()).all(), "a fit failed"
     np.testing.assert_array_equal(ours(), ours(), "the same seed gave two results")
     truth = ENV.true_value(ENV.evaluation_states(), 0.85)
-    # The plain fits are not whitened, so in float32 they can agree only at few features.
+    # The plain fits sum in float32, so they can agree only at few features.
     errors = {k: np.median(np.abs(programs[k]() - truth).mean(-1), 0) for k in ("ours", "plain")}
     np.testing.assert_allclose(errors["ours"][0], errors["plain"][0], rtol=0.1)
     assert errors["ours"][-1] < 0.5 * errors["ours"][0], "many features are no better than few"
 
     times = side_by_side(programs, repeats=2)
-    ideal = times["product"] * seeds * 4 * ROWS * CAPACITY**2 / (2 * len(square) ** 3)
+    ideal = times["product"] * seeds * 2 * ROWS * CAPACITY**2 / (2 * len(square) ** 3)
     print(f"On {jax.devices()[0].device_kind}, the median MAE at {CAPACITY} features is", end=" ")
     print(f"{errors['ours'][-1]:.4f}, and {errors['plain'][-1]:.4f} the plain way.\n\n{HEADER}")
     for against, theirs, target in [
         ("a plain `vmap`", times["plain"], 8),
         ("ours on two CPU cores", seeds * seconds_a_seed_on_two_cores(), 100),
-        ("4·n·m² operations at the rate of a 4096³ product", ideal, 0.4),
+        ("2·n·m² operations at the rate of a 4096³ product", ideal, 0.4),
     ]:
         work = f"16 sizes × {seeds:,} seeds"
         report(work, against, times["ours"], theirs, target=target, program=ours)

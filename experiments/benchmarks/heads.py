@@ -34,7 +34,7 @@ def refit(hidden, last, reward, terminated, head):
         state=hidden, last_state=last, reward=reward, terminated=terminated
     )
     features = lj.features.Identity(WIDTH)
-    return lj.LSTD(features, gamma=0.99, ridge=RIDGE, prior=head, whiten=False).fit(data).weights
+    return lj.LSTD(features, gamma=0.99, ridge=RIDGE, prior=head).fit(data).weights
 
 
 def bare_refit(hidden, last, reward, terminated, head):
@@ -58,7 +58,7 @@ def refitting():
         return lambda: [program().block_until_ready() for _ in range(CALLS)]
 
     times = side_by_side({"ours": repeated(ours), "bare": repeated(bare)}, repeats=9)
-    work = f"Refitting a head of {WIDTH} from a batch of {TIME} × {ENVS}, `whiten=False`"
+    work = f"Refitting a head of {WIDTH} from a batch of {TIME} × {ENVS}"
     report(
         work, "bare JAX", times["ours"] / CALLS, times["bare"] / CALLS, target=1 / 1.3, program=ours
     )

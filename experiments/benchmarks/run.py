@@ -12,8 +12,8 @@ from pathlib import Path
 
 from timing import HEADER
 
-AGAINST_PEERS = ["lstd", "tiles", "heads", "sweep_peer", "lspi", "ope", "rollouts", "givens"]
-AGAINST_PEERS += ["choosing", "sparse", "family", "bayesian"]
+AGAINST_PEERS = ["one_fit", "lstd", "tiles", "heads", "sweep_peer", "lspi", "ope", "rollouts"]
+AGAINST_PEERS += ["givens", "choosing", "sparse", "family", "bayesian"]
 ON_THEIR_OWN = ["control", "waiting", "compiling", "tricks", "scaling", "sweep", "cores", "logs"]
 ON_THEIR_OWN += ["hashing"]
 WITH_NO_FLAGS = ["sweep_peer", "lspi", "sweep", "cores", "logs"]

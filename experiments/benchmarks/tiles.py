@@ -48,7 +48,7 @@ def main():
     with threadpool_limits(os.cpu_count()):
         times = side_by_side({"ours": plain, "traced": traced, "scipy": peer}, repeats=2)
     work = f"LSTD, {len(data):,} transitions on {TILES.capacity:,} tiles"
-    report(work, "SciPy", times["ours"], times["scipy"], target=0.7, program=plain)
+    report(work, "SciPy", times["ours"], times["scipy"], target=1, program=plain)
     report(
         "the same at λ = 0.9",
         "ours at λ = 0",

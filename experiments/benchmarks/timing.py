@@ -1,10 +1,13 @@
 """How every benchmark here times things."""
 
+import functools
+import os
 import time
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 
 def seconds(work):
@@ -25,6 +28,26 @@ def side_by_side(contenders, *, repeats=5):
         {name: seconds(work) for name, work in contenders.items()} for _ in range(repeats + 1)
     ]
     return {name: min(times[name] for times in rounds[1:]) for name in contenders}
+
+
+def at_its_best(peer):
+    """The block and number of BLAS threads with which `peer(block)` is fastest here."""
+
+    def run(block, threads):
+        with threadpool_limits(threads):
+            return peer(block)
+
+    options = {
+        (block, threads): functools.partial(run, block, threads)
+        for block in (256, 1024, 4096)
+        for threads in {1, os.cpu_count()}
+    }
+    times = side_by_side(options, repeats=2)
+    return min(times, key=times.get)
+
+
+def tuned(peer, block, threads):
+    return functools.partial(threadpool_limits.wrap(limits=threads)(peer), block)
 
 
 class Compiled:

@@ -65,10 +65,11 @@ class Status(IntEnum):
 _MESSAGES = {
     Status.OK: "the run succeeded",
     Status.SINGULAR: (
-        "the data do not determine the values to 1% at this precision: features are dependent or "
-        "unvisited, gamma is at or near 1 and no episode terminates, or large ratios have blown "
-        "up the eligibility traces. Raise ridge, use fewer features or compute in float64. In "
-        "LARSTD, the path may have ended above the penalty: raise penalty or ridge"
+        "the data do not determine the values to 1% at this precision: features are dependent, "
+        "unvisited or have a large offset, gamma is at or near 1 and no episode terminates, or "
+        "large ratios have blown up the eligibility traces. Raise ridge, use fewer features, "
+        "centre them, or give the data in float64. In LARSTD, the path may have ended above the "
+        "penalty: raise penalty or ridge"
     ),
     Status.NONFINITE: (
         "a state, reward or feature is NaN or infinite, or the learner diverged. Check the data "
