@@ -179,9 +179,8 @@ def _evaluate(*operands: Array, jaxpr: Any) -> list[Array]:
 
 def _of_some(jaxpr: Any, others: list[Any]) -> Callable[[list[Any]], list[Any]]:
     """The float results, as a function of the operands that are `None` in `others`."""
-    return lambda some: eqx.filter(
-        _evaluate(*eqx.combine(some, others), jaxpr=jaxpr), eqx.is_inexact_array
-    )
+    floats = [jnp.issubdtype(aval.dtype, jnp.inexact) for aval in jaxpr.out_avals]
+    return lambda some: eqx.filter(_evaluate(*eqx.combine(some, others), jaxpr=jaxpr), floats)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any) -> tuple[list, list]:
@@ -222,6 +221,8 @@ def _batch(axis: Any, operands: Sequence[Any], dims: Sequence[Any], *, jaxpr: An
 
 _call_p: Any = Primitive("in_float64")
 _call_p.multiple_results = True
+# Or JAX 0.12 asks for a rule to expand the likes of `einsum` inside, which lowering does anyway.
+_call_p.is_high = lambda *_, **__: False
 _call_p.def_impl(_evaluate)
 _call_p.def_effectful_abstract_eval(lambda *_, jaxpr: (jaxpr.out_avals, jaxpr.effects))
 mlir.register_lowering(_call_p, _lowering(_evaluate, multiple_results=True))

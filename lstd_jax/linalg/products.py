@@ -27,5 +27,5 @@ def summed_outer(
     left: Float[Array, "rows m"], right: Float[Array, "rows n"], weight: Array | float = 1
 ) -> Float[Array, "m n"]:
     """Σ weight·left·rightᵀ over the rows."""
-    # On a CPU, transposing first takes a third less time than a product that transposes as it goes.
+    # On two CPU cores, transposing first is faster than a product that transposes as it goes.
     return product(jax.lax.optimization_barrier(weight * left.T), right)

@@ -60,6 +60,44 @@ def test_a_users_features_are_computed_under_the_users_flags(float32):
     np.testing.assert_allclose(lj.LSTD(features, gamma=0).fit(data).weights, weights, atol=1e-3)
 
 
+def assorted(x):
+    """Features from functions that JAX rewrites late, some by the flags that hold by then."""
+    edges = jnp.linspace(0, 1, 4)
+    steps = [jnp.searchsorted(edges, x[0]), jnp.nonzero(x > 0.5, size=1)[0][0], x.argmax()]
+    smooth = [jnp.einsum("i,i", x, x), jnp.frexp(x[1] + 0.5)[0], jnp.ldexp(x[0], 2)]
+    smooth += [jnp.interp(x[1], edges, edges**2), jax.checkpoint(jax.nn.relu)(x[0] - 0.5)]
+    return jnp.insert(jnp.stack(steps + smooth) / 2, 0, 1)
+
+
+MAPS = {
+    "function": lambda: lj.features.Custom(lambda _, x: assorted(x), (), dim=2),
+    "Polynomial": lambda: lj.features.Polynomial(BOUNDS, 2),
+    "Fourier": lambda: lj.features.Fourier(BOUNDS, 2),
+    "RandomFourier": lambda: lj.features.RandomFourier.sample(
+        jax.random.key(0), BOUNDS, 6, lengthscale=0.5
+    ),
+    "OneHot": lambda: lj.features.OneHot(3, BOUNDS),
+    "hashed Tiles": lambda: lj.features.Tiles(BOUNDS, tiles=3, tilings=2, hash_size=16),
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x == "function" else slow) for x in MAPS]
+)
+def test_a_map_fits_and_differentiates_as_its_features_do_when_computed_first(name, float32):
+    features = MAPS[name]()
+
+    def length(scale, features, encode):
+        here, there = (encode(scale * np.nan_to_num(x)) for x in (DATA.state, DATA.next_state))
+        data = DATA.replace(state=here, next_state=there)
+        return jnp.linalg.norm(lj.LSTD(features, gamma=0.5, ridge=1).fit(data).weights)
+
+    found = jax.jit(jax.value_and_grad(lambda x: length(x, features, jnp.asarray)))(0.9)
+    identity = lj.features.Identity(features.capacity)
+    expected = jax.jit(jax.value_and_grad(lambda x: length(x, identity, features)))(0.9)
+    np.testing.assert_allclose(found, expected, rtol=1e-4, equal_nan=False)
+
+
 @slow
 def test_a_gradient_reaches_what_a_users_features_read_from_outside(float32):
     def weight(scale):
