@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from lstd_jax.learners.sketch import Vector
 from lstd_jax.learners.sums import EPS, Sums
@@ -25,12 +25,14 @@ class DefaultRidge(NamedTuple):
         """ε·Σ w·|φ|², which is about how far rounding moves the eigenvalues of A."""
         return EPS * self._pooled(self.sums.scales)
 
-    def raised(self, excess: Float[Array, ""], *, greedy: bool) -> tuple[Bool[Array, ""], Vector]:
+    def raised(self, excess: Array, dtype: Any, *, greedy: bool) -> tuple[Bool[Array, ""], Vector]:
         """Whether nearly dependent features need more than the `least`, and how much.
 
         `excess` is the error that the `least` leaves, over what is allowed.
         """
-        wanted, share = ~(excess <= 1), jnp.fmin(1e-12 * excess**2, 1e-9)
+        # A little ridge stills the rounding of the sums. That of float32 features takes more.
+        first = 1e-14 if dtype == jnp.float64 else 1e-12
+        wanted, share = ~(excess <= 1), jnp.fmin(first * excess**2, 1e-9)
         if greedy and self.same_units:
             wanted, share = jnp.asarray(True), jnp.asarray(1e-8)
         squares = jnp.minimum(self.sums.sketch.squares, 1000 * self._squares)

@@ -62,7 +62,7 @@ def solve(
     default = DefaultRidge(jax.lax.stop_gradient(sums), used, features.same_units)
     found, errors = _solved(sums, used, default.least, dtype, prior)
     dependent = default.are_dependent(found.weights)
-    wanted, raised = default.raised(errors.rounding / TOLERANCE, greedy=greedy)
+    wanted, raised = default.raised(errors.rounding / TOLERANCE, dtype, greedy=greedy)
     found, errors = when(
         dependent & wanted, lambda: _solved(sums, used, raised, dtype, prior), (found, errors)
     )

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import lstd_jax as lj
+from lstd_jax.studies.ope import cart_pole
 from tests.ope import plain
 from tests.ope.plain import ACTIONS, STATES, TARGET, TablePolicy
 
@@ -190,3 +191,18 @@ def test_a_traced_fault_spoils_only_its_own_run():
     assert q.status.tolist() == [lj.Status.OK, lj.Status.INVALID, lj.Status.INVALID]
     assert_allclose(q.weights[0], fit(CUBIC, data).weights, rtol=1e-9)
     assert np.isnan(q.weights[1:]).all()
+
+
+@pytest.mark.slow
+def test_float64_sums_that_need_a_larger_default_ridge_get_only_a_little():
+    log, target = cart_pole.log(0.6, 1), cart_pole.controller(cart_pole.TARGET_EPSILON)
+    bounds = tuple(np.quantile(log.state, [0.002, 0.998], axis=0))
+    units = lj.features.ELM.sample(jax.random.key(0), bounds, 256, scale=3)
+
+    def fitted(ridge):
+        q = lj.ope.lstdq(units, log, target, gamma=cart_pole.GAMMA, num_actions=2, ridge=ridge)
+        return q.check().ridge, abs(lj.ope.direct(q, log).value - cart_pole.TRUTH)
+
+    ridge, error = fitted(None)
+    assert 1e-15 < ridge / (units(log.state) ** 2).sum() < 1e-12
+    assert error < fitted(100 * ridge)[1]
