@@ -34,7 +34,7 @@ class DefaultRidge(NamedTuple):
         first = 1e-14 if dtype == jnp.float64 else 1e-12
         wanted, share = ~(excess <= 1), jnp.fmin(first * excess**2, 1e-9)
         if greedy and self.same_units:
-            wanted, share = jnp.asarray(True), jnp.asarray(1e-8)
+            wanted, share = jnp.asarray(True), jnp.asarray(1e4 * first)
         squares = jnp.minimum(self.sums.sketch.squares, 1000 * self._squares)
         return wanted, self.least + share * self._pooled(squares)
 
