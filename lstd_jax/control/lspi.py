@@ -85,8 +85,8 @@ def lspi(
         num_actions: The number of actions. Each must occur in `data`.
         gamma: The discount factor γ.
         ridge: The L2 regularisation, added to the summed (not averaged) system. `None` chooses it
-            as `LSTD` does, but nearly dependent features of a built-in map get 1e-8 of Σ w·|φ|².
-            With less, the greedy policy seeks out poorly determined values.
+            as `LSTD` does, but nearly dependent features of a built-in map get more: 1e-8 of
+            Σ w·|φ|² in float32. With less, the greedy policy seeks out poorly determined values.
         max_iterations: The largest number of policies to evaluate.
 
     Returns:
