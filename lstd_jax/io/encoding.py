@@ -153,7 +153,7 @@ def decode(
     def each(nodes: Sequence[Any]) -> list[Any]:
         return [decode(part, array, code, version) for part in nodes]
 
-    def unrounded(node: Any) -> Any:
+    def as_wide(node: Any) -> Any:
         """Sums keep their digits even where JAX is in float32."""
         if "array" not in node or has_float64():
             return each([node])[0]
@@ -180,7 +180,7 @@ def decode(
             parts = code[index].regrouped(each(numbers), version)
             return Record(_SUPPLIED, {"code": code[index], "parts": parts})
         case {"class": "sums" | "sketch" as name, "fields": dict(fields)}:
-            return Record(name, {field: unrounded(x) for field, x in fields.items()})
+            return Record(name, {field: as_wide(x) for field, x in fields.items()})
         case {"class": str(name), "fields": dict(fields)}:
             return Record(name, dict(zip(fields, each(list(fields.values())), strict=True)))
     raise ValueError(f"it holds {node!r:.60}, which needs a newer lstd_jax")

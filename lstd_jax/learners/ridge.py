@@ -25,18 +25,15 @@ class DefaultRidge(NamedTuple):
         """ε·Σ w·|φ|², which is about how far rounding moves the eigenvalues of A."""
         return EPS * self._pooled(self.sums.scales)
 
-    def raised(self, excess: Array, dtype: Any, *, greedy: bool) -> tuple[Bool[Array, ""], Vector]:
-        """Whether nearly dependent features need more than the `least`, and how much.
+    def raised(self, excess: Array, shrinkage: Array, greedy: Array, dtype: Any) -> Vector:
+        """A ridge for weights whose error with the `least` is `excess` times what is allowed.
 
-        `excess` is the error that the `least` leaves, over what is allowed.
+        The smaller the `shrinkage` of the weights by the `least`, the more ridge it takes.
         """
-        # A little ridge stills the rounding of the sums. That of float32 features takes more.
-        first = 1e-14 if dtype == jnp.float64 else 1e-12
-        wanted, share = ~(excess <= 1), jnp.fmin(first * excess**2, 1e-9)
-        if greedy and self.same_units:
-            wanted, share = jnp.asarray(True), jnp.asarray(1e4 * first)
+        share = jnp.fmin(1e-14 * jnp.fmin(excess, 100) ** 2 / jnp.minimum(shrinkage, 1), 1e-9)
+        share = jnp.where(greedy, 1e-10 if dtype == jnp.float64 else 1e-8, share)
         squares = jnp.minimum(self.sums.sketch.squares, 1000 * self._squares)
-        return wanted, self.least + share * self._pooled(squares)
+        return self.least + share * self._pooled(squares)
 
     def are_dependent(self, weights: Vector) -> Bool[Array, ""]:
         """Whether these weights are large, and cancel."""

@@ -36,7 +36,7 @@ class Sketch(eqx.Module):
         rewards: Σ w·ξ·r, for the last few entries of ξ.
         successors: Likewise Σ w·ξ·γφ′ᵀ.
         noise: Likewise Σ w·(ξ − ξ′)·zᵀ: what b would gain from noise of size 1 in the values.
-        additions: How many blocks have been added, each of which rounds A and b once.
+        additions: How often A and b have been rounded: once for each block, or each sparse row.
     """
 
     squares: Vector
@@ -63,15 +63,16 @@ class Sketch(eqx.Module):
         block, ends, gamma, traces, weight = jax.lax.stop_gradient(given)
         here, there = (hashed_noise(x, _ROWS) for x in (block.state, block.next_state))
         mixing = block.weight * jnp.where(jnp.arange(_ROWS)[:, None] == 0, 1, here)
+        sparse = isinstance(ends[0], SparseRows)
         added = dataclasses.replace(
             self,
             squares=self.squares + summed_squares(block.weight, ends[0]),
             features=self.features + column_sums(mixing, ends[0]),
             totals=self.totals + mixing.sum(1, keepdims=True),
-            additions=self.additions + 1,
+            additions=self.additions + (jnp.count_nonzero(weight) if sparse else 1),
         )
         # The rest is for features that are rounded more than the sums are. Sparse ones are 0 or 1.
-        if isinstance(ends[0], SparseRows) or ends[0].dtype == jnp.float64:
+        if sparse or ends[0].dtype == jnp.float64:
             return added
         mixing, change = mixing[-PROBES:], (here - block.survival * there)[-PROBES:]
         onward = column_sums(jnp.float32(mixing * block.survival), ends[1])

@@ -40,7 +40,8 @@ class _Errors(NamedTuple):
 
     rounding: Scalar
     pull: Scalar
-    in_weights: Scalar
+    rounding_of_weights: Scalar
+    pull_on_weights: Scalar
 
 
 def solve(
@@ -60,15 +61,22 @@ def solve(
     if ridge is not None:
         return solve_with_ridge(sums, used, ridge, dtype, prior)
     default = DefaultRidge(jax.lax.stop_gradient(sums), used, features.same_units)
-    found, errors = _solved(sums, used, default.least, dtype, prior)
-    dependent = default.are_dependent(found.weights)
-    wanted, raised = default.raised(errors.rounding / TOLERANCE, dtype, greedy=greedy)
-    found, errors = when(
-        dependent & wanted, lambda: _solved(sums, used, raised, dtype, prior), (found, errors)
-    )
+    first, errors = _solved(sums, used, default.least, dtype, prior)
+    dependent, excess = default.are_dependent(first.weights), errors.rounding / TOLERANCE
+    tamed = dependent & greedy & features.same_units
+
+    def raised() -> tuple[Solution, Scalar]:
+        ridges = default.raised(excess, errors.pull_on_weights, tamed, dtype)
+        found, left = _solved(sums, used, ridges, dtype, prior)
+        # A ridge no longer pulls on what it has erased. The first solve shows that, to its error.
+        both = jnp.column_stack([found.weights - first.weights, first.weights])
+        moved = share_of(*sums.sketch.value_scales(jax.lax.stop_gradient(both)))
+        return found, jnp.fmax(left.pull, moved - dependent * errors.rounding / _SOLVED_PEAK)
+
+    found, pull = when(tamed | ~(excess <= 1), raised, (first, errors.pull))
     # Among nearly dependent features the ridge has to choose. It must not decide anything else.
     most = jnp.where(dependent, jnp.inf if greedy else 0.5, TOLERANCE / 2)
-    return found.singular_if((errors.pull > most) | default.hides_a_feature(dtype))
+    return found.singular_if((pull > most) | default.hides_a_feature(dtype))
 
 
 def solve_with_ridge(
@@ -76,7 +84,7 @@ def solve_with_ridge(
 ) -> Solution:
     """`solve` for the `used` features. A ridge of one's own must determine the weights too."""
     found, errors = _solved(sums, used, ridge * jnp.ones(len(used), jnp.float64), dtype, prior)
-    return found.singular_if(~(errors.in_weights < 1))
+    return found.singular_if(~(errors.rounding_of_weights < 1))
 
 
 def _solved(
@@ -104,6 +112,7 @@ def _solved(
         share_of(rounding, values[-1]),
         share_of(values[-2], values[-1]),
         share_of(_PEAK * lengths[-PROBES - 2 : -2].max(), lengths[-1]),
+        share_of(lengths[-2], lengths[-1]),
     )
     status = flag(Status.NONFINITE, ~(sums.finite & jnp.isfinite(prior).all()))
     found = Solution(solved, jnp.where(used, ridges, 0).max(), status)

@@ -87,8 +87,9 @@ class Sums(eqx.Module):
 
     def rounding(self, weights: Vector, dtype: Any) -> Vector:
         """About how far the rounding of A has moved each entry of Aβ."""
-        # The sum within a block rounds too, about as much as 16 additions.
-        squares = (self.sketch.additions + 16) * ((weights[:, None] * self.transposed) ** 2).sum(0)
+        # A block's own sum counts for about 16. Equal terms round alike, which does not cancel.
+        count = self.sketch.additions + 16 + (self.sketch.additions / 128) ** 2
+        squares = count * ((weights[:, None] * self.transposed) ** 2).sum(0)
         # A `Wide` has no digits below the smallest float32.
         underflow = jnp.finfo(dtype).tiny * (self.sketch.squares > 0) * jnp.abs(weights).max()
         return EPS / 2 * jnp.sqrt(squares) + underflow

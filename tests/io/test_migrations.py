@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lstd_jax as lj
-from tests.stored import make, make_float32
+from tests.stored import make, make_dependent, make_float32
 from tests.stored.make_float32 import Own, halves
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -38,6 +38,21 @@ def test_a_state_keeps_its_values_and_goes_on_learning(name, stored):
     assert jax.tree.map(jax.typeof, state) == jax.tree.map(jax.typeof, learner.init(first))
     assert_within_a_hundredth(learner.solve(state).check()(points), then)
     assert_within_a_hundredth(learner.solve(learner.update(state, rest)).check()(points), later)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", make_dependent.learners())
+def test_a_state_of_dependent_features_stays_ok(name):
+    learner, (first, rest) = make_dependent.learners()[name], make_dependent.halves()
+    state, then = lj.load(make.HERE / "version2" / "dependent.npz")[name]
+    new, points = learner.update(learner.init(first), first), first.state[::40]
+    now, later = (learner.solve(x).check() for x in (state, learner.update(state, rest)))
+    if name == "sigmoids":
+        # Among these the default ridge chooses, so both sides get the same one.
+        learner = lj.LSTD(learner.features, gamma=learner.gamma, ridge=later.ridge)
+    else:
+        assert_within_a_hundredth(now(points), then)
+    assert_within_a_hundredth(later(points), learner.solve(learner.update(new, rest))(points))
 
 
 def test_old_tiles_get_no_huge_weights_where_their_tilings_cancel(stored):

@@ -48,6 +48,7 @@ def test_no_ok_is_wrong_and_easy_cases_are_not_flagged(program):
         pytest.param(("LSTD", "function", 1), [1012, 1022], id="a ridge that has climbed"),
         pytest.param(("BRM", "function", 2**15), [30012, 30025], id="a flattened level"),
         pytest.param(("BRM", "table", 1), [37036], id="rewards that cancel"),
+        pytest.param(("BRM", "table", 2**15), [3028427, 3028766], id="sparse rows that each round"),
     ],
 )
 def test_what_float32_cannot_resolve_is_not_called_ok(program, seeds):
@@ -83,6 +84,15 @@ def test_brm_on_smooth_features_keeps_the_level_or_says_so(gamma, status):
     np.testing.assert_allclose(
         value(path[:9]), 1 / (1 - gamma) if status == "OK" else np.nan, rtol=0.01
     )
+
+
+@pytest.mark.slow
+def test_equal_terms_whose_roundings_add_up_are_not_called_ok():
+    random, gamma = np.random.default_rng(0), np.float32(1 - 2e-5)
+    path = random.integers(3, size=2**22 + 1)
+    data = single(state=path[:-1], next_state=path[1:], reward=np.ones(2**22))
+    value = lj.BRM(lj.features.OneHot(3), gamma=gamma).fit(data)
+    assert value.status == lj.Status.SINGULAR or np.allclose(value.weights, 1 / (1 - gamma), 0.01)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

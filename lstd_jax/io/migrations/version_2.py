@@ -114,7 +114,8 @@ def _lstd_sums(
     matrix, b, squares = _total(transposed).mT, _total(vector), on_host(sum_squares)
     if whitening:
         matrix, b = unwhitened(whitening, matrix), unwhitened(whitening, b[..., None])[..., 0]
-        sample = unwhitened(whitening, np.eye(len(squares.T))).mT
+        # The whitening had a floor, even for features that were always 0.
+        sample = unwhitened(whitening, np.eye(len(squares.T))).mT * (squares > 0)[..., None, :]
         scale = np.sqrt(squares.sum(-1) / (sample**2).sum((-2, -1)))[..., None, None]
         return _sums(matrix, b, sum_squares, scale * sample)
     if examples is None:

@@ -58,8 +58,8 @@ class BRM(SummingLearner[BRMState]):
     Args:
         features: A feature map φ, or a function or network that takes one observation.
         gamma: The discount factor γ.
-        ridge: The strength of the L2 regularisation. `None` uses the smallest ridge that rounding
-            allows.
+        ridge: The strength of the L2 regularisation. `None` uses a tiny one that keeps rounding in
+            check.
         forgetting: The factor f by which each transition reduces the weight of all earlier ones.
             It does not reduce the ridge.
         prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0.

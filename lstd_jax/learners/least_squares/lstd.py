@@ -63,7 +63,7 @@ class LSTD(SummingLearner[LSTDState]):
         gamma: The discount factor γ.
         trace_decay: λ, from 0 for one-step bootstrapping to 1 for Monte Carlo.
         ridge: The strength of the L2 regularisation. A is a sum and not a mean, so the same ridge
-            matters less with more data. `None` uses the smallest ridge that rounding allows.
+            matters less with more data. `None` uses a tiny one that keeps rounding in check.
         forgetting: The factor f by which each transition reduces the weight of all earlier ones.
             It does not reduce the ridge.
         prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0.
