@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool
 
 from lstd_jax.learners.sketch import Vector
 from lstd_jax.learners.sums import EPS, Sums
+from lstd_jax.linalg.products import product
+from lstd_jax.linalg.solve import share_of
 
 _CANCELLING = 300
 """Terms this many times the size of their sum are the mark of nearly dependent features."""
@@ -34,6 +36,14 @@ class DefaultRidge(NamedTuple):
         share = jnp.where(greedy, 1e-10 if dtype == jnp.float64 else 1e-8, share)
         squares = jnp.minimum(self.sums.sketch.squares, 1000 * self._squares)
         return self.least + share * self._pooled(squares)
+
+    def change(self, before: Vector, after: Vector) -> tuple[Array, Bool[Array, ""]]:
+        """The share by which values move, and if A feels that half as much as it does the rest."""
+        each = jax.lax.stop_gradient(jnp.column_stack([after - before, after, before]))
+        scales = self.sums.sketch.value_scales(each)
+        # Off-policy, large values can be nearly free in A. Then the data did not call for them.
+        felt = jnp.sqrt(jnp.abs((each * product(self.sums.transposed, each)).sum(0))) / scales
+        return share_of(scales[0], scales[2]), ~(felt[0] < felt[1] / 2)
 
     def are_dependent(self, weights: Vector) -> Bool[Array, ""]:
         """Whether these weights are large, and cancel."""

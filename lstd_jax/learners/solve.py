@@ -69,9 +69,9 @@ def solve(
         ridges = default.raised(excess, errors.pull_on_weights, tamed, dtype)
         found, left = _solved(sums, used, ridges, dtype, prior)
         # A ridge no longer pulls on what it has erased. The first solve shows that, to its error.
-        both = jnp.column_stack([found.weights - first.weights, first.weights])
-        moved = share_of(*sums.sketch.value_scales(jax.lax.stop_gradient(both)))
-        return found, jnp.fmax(left.pull, moved - dependent * errors.rounding / _SOLVED_PEAK)
+        moved, felt = default.change(first.weights, found.weights)
+        erased = jnp.where(dependent, felt * moved - errors.rounding / _SOLVED_PEAK, moved)
+        return found, jnp.fmax(left.pull, erased)
 
     found, pull = when(tamed | ~(excess <= 1), raised, (first, errors.pull))
     # Among nearly dependent features the ridge has to choose. It must not decide anything else.
