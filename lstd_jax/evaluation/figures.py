@@ -8,9 +8,11 @@ from lstd_jax import plots
 from lstd_jax.evaluation.candidates import bounds_of, label
 from lstd_jax.evaluation.search import Search
 from lstd_jax.io.logs import Log
-from lstd_jax.io.logs.table import shown
+from lstd_jax.io.markup import printable
+from lstd_jax.plots.style import literal
 
 _POINTS = 4000
+_LONGEST_NAME = 40
 
 
 def held_out(found: Search) -> Figure:
@@ -56,9 +58,11 @@ def values(log: Log, value: np.ndarray) -> Figure:
 
 def name_axes(ax: Axes, log: Log, dimensions: list[int], otherwise: str) -> None:
     """Label the axes with one or two of the log's dimensions, as plain text."""
-    labels = [*(shown(log.dimensions[i], 40)[1:-1] for i in dimensions), otherwise]
-    ax.set_xlabel(labels[0], parse_math=False, usetex=False)
-    ax.set_ylabel(labels[1], parse_math=False, usetex=False)
+    names = [printable(log.dimensions[i]) for i in dimensions]
+    short = [name[:_LONGEST_NAME] + "…" * (len(name) > _LONGEST_NAME) for name in names]
+    labels = [*map(literal, short), otherwise]
+    ax.set_xlabel(labels[0], usetex=False)
+    ax.set_ylabel(labels[1], usetex=False)
 
 
 def some_of(rows: int) -> np.ndarray:

@@ -13,10 +13,12 @@ from lstd_jax.evaluation.search import Search
 from lstd_jax.evaluation.table import Table
 from lstd_jax.io.logs import Log
 from lstd_jax.io.logs.table import listed
+from lstd_jax.io.markup import code_span
 from lstd_jax.io.report import markdown_table
 
 # A name in a remark, as `shown` quotes it. An apostrophe within a word opens nothing.
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_ESCAPED = re.compile(r"\\([\\'])")
 
 
 def write(
@@ -102,11 +104,4 @@ def _counts(log: Log) -> str:
 
 def protected(remark: str) -> str:
     """The remark, with each name that it quotes in a code span."""
-    return _QUOTED.sub(lambda match: _code(match[0]), remark)
-
-
-def _code(quoted: str) -> str:
-    """A code span, fenced by more backticks than the text has in a row."""
-    text = quoted[1:-1]
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+    return _QUOTED.sub(lambda match: code_span(_ESCAPED.sub(r"\1", match[0][1:-1])), remark)

@@ -9,7 +9,16 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from lstd_jax import stats
-from lstd_jax.plots.style import COLORS, DASHES, axes_or_new, label_of
+from lstd_jax.plots.style import (
+    COLORS,
+    DASHES,
+    axes_or_new,
+    draw_legend,
+    for_legend,
+    label_of,
+    literal,
+    with_formulas,
+)
 
 _MOST_MARKERS = 20
 
@@ -53,18 +62,19 @@ def curves(
     values = exactly_along(values, [x] if hue is None else [x, hue])
     if ax is None:
         ax = _scaled_for(values[x].values, axes_or_new(None))
+    label = with_formulas(label or "")
     if hue is None:
-        _draw(ax, values, x, statistic, label or "", style)
+        _draw(ax, values, x, statistic, label, style)
     else:
         for index, setting in enumerate(values[hue].values):
-            name = setting if isinstance(setting, str) else f"{hue} = {label_of(setting)}"
+            name = literal(setting if isinstance(setting, str) else f"{hue} = {label_of(setting)}")
             name = f"{label}, {name}" if label else name
             _draw(ax, values.isel({hue: index}), x, statistic, name, style)
-    ax.set(xlabel=ax.get_xlabel() or x, ylabel=ax.get_ylabel() or values.name)
+    ax.set_xlabel(ax.get_xlabel() or literal(x))
+    ax.set_ylabel(ax.get_ylabel() or literal(values.name or ""))
     ax.grid(color="0.92")
     ax.set_axisbelow(True)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False, fontsize="small")
+    draw_legend(ax)
     return ax
 
 
@@ -103,6 +113,8 @@ def _draw(
     style: dict[str, Any],
 ) -> None:
     summary, places = statistic(values), values[x].values
+    if isinstance(places[0], str):
+        places = np.array([literal(place) for place in places])
     if failed := int(summary["failed"].sum()):
         name = f"{name}\n× {failed:,} of {values.size:,} failed".lstrip()
     number = sum(line.get_gid() == "curve" for line in ax.lines)
@@ -114,7 +126,9 @@ def _draw(
         "markersize": 3 if len(places) <= _MOST_MARKERS else 1,
     }
     style = usual | cbook.normalize_kwargs(style, Line2D)
-    (line,) = ax.plot(places, summary["estimate"].values, label=name, gid="curve", **style)
+    (line,) = ax.plot(
+        places, summary["estimate"].values, label=for_legend(name), gid="curve", **style
+    )
     color = line.get_color()
     ax.fill_between(places, summary["low"], summary["high"], color=color, alpha=0.2, linewidth=0)
     if failed:

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 
 from lstd_jax import stats
 from lstd_jax.plots.bands import exactly_along
-from lstd_jax.plots.style import COLOR_MAP, axes_or_new, label_of
+from lstd_jax.plots.style import COLOR_MAP, axes_or_new, label_of, literal, with_formulas
 
 _MOST_TICKS = 9
 
@@ -59,7 +59,7 @@ def heatmap(
     for row, column in np.argwhere(failed):
         corner = (column - 0.5, row - 0.5)
         ax.add_patch(Rectangle(corner, 1, 1, fill=False, hatch="xxx", color="0.6", linewidth=0))
-    label = str(values.name or "") if label is None else label
+    label = literal(values.name or "") if label is None else with_formulas(label)
     if failed.any():
         label += f"\n(hatched: {failed.sum():,} of {values.size:,} runs failed)"
     bar = ax.figure.colorbar(mesh, ax=ax, label=label)
@@ -67,8 +67,8 @@ def heatmap(
 
     for axis, dim in [(ax.xaxis, x), (ax.yaxis, y)]:
         ticks = np.arange(0, values.sizes[dim], math.ceil(values.sizes[dim] / _MOST_TICKS))
-        axis.set_ticks(ticks, [label_of(setting) for setting in values[dim].values[ticks]])
-        axis.set_label_text(dim)
+        axis.set_ticks(ticks, [literal(label_of(each)) for each in values[dim].values[ticks]])
+        axis.set_label_text(literal(dim))
     if sum(len(tick.get_text()) for tick in ax.get_xticklabels()) > 24:
         ax.tick_params("x", labelrotation=45)
     return ax

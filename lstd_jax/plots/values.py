@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from lstd_jax.core.arguments import box, count
-from lstd_jax.plots.style import COLOR_MAP, axes_or_new
+from lstd_jax.plots.style import COLOR_MAP, axes_or_new, for_legend, with_formulas
 
 
 def surface(
@@ -52,8 +52,9 @@ def surface(
     heights = np.ma.masked_invalid(heights.reshape(grid[0].shape))
 
     drawn: Any = axes_or_new(ax)
+    label = with_formulas(label)
     if len(low) == 1:
-        drawn.plot(*grid, heights, label=label, **style)
+        drawn.plot(*grid, heights, label=for_legend(label), **style)
         drawn.set(xlabel="$x$", ylabel=drawn.get_ylabel() or label)
     elif drawn.name == "3d":
         drawn.plot_surface(*grid, heights, **{"cmap": COLOR_MAP, "rasterized": True} | style)

@@ -1,10 +1,12 @@
 import io
+from unittest import mock
 
 import matplotlib as mpl
 import numpy as np
 import pytest
 import xarray as xr
 from matplotlib import pyplot
+from matplotlib.backends.backend_agg import RendererAgg
 
 from lstd_jax import plots, stats
 
@@ -103,3 +105,42 @@ def test_a_new_figure_spreads_out_settings_that_run_in_powers(places, scale):
     ax = plots.curves(values, "ridge")
     pyplot.close(ax.figure)
     assert ax.get_xscale() == scale
+
+
+def drawn(page):
+    """Each line of text on a figure: as it shows, or for a formula, in a list."""
+    with mock.patch.object(RendererAgg, "draw_text", autospec=True) as draw:
+        page.savefig(io.BytesIO(), format="png")
+    calls = [(call.args[4].lstrip("\u200b"), call.kwargs["ismath"]) for call in draw.call_args_list]
+    return [[text] if is_formula else text for text, is_formula in calls]
+
+
+@pytest.mark.parametrize("text", ["$5_$", "_base", "$x$", r"a\$b\nope$", "$5 to $10"])
+def test_text_from_the_data_shows_as_it_is(text):
+    x, hue, name = f"{text} x", f"{text} hue", f"{text} name"
+    labels = {"seed": [0, 1], x: [f"{text} tick", "b"], hue: [text, "c"]}
+    values = xr.DataArray(np.ones((2, 2, 2)), labels, name=name)
+    for plot in (plots.curves, plots.heatmap):
+        page, ax = plots.figure()
+        plot(values, x, **{"hue" if plot is plots.curves else "y": hue}, ax=ax)
+        assert all(each in drawn(page) for each in [text, x, name, f"{text} tick"])
+
+
+@pytest.mark.parametrize(
+    ("label", "shown"),
+    [
+        *((x, x) for x in ["$5_$", "_base", "$5 to $10", "$5-$10", r"$\nope$", "_a $"]),
+        ("a\x1bb\udce9", r"a\x1bb\udce9"),
+        (r"\$5", "$5"),
+        (r"TD($\lambda$)", [r"TD($\lambda$)"]),
+    ],
+)
+def test_a_label_shows_as_it_is_but_for_valid_formulas(mae, label, shown):
+    page, axes = plots.figure(1, 4)
+    plots.curves(mae.isel(ridge=0), "size", label=label, ax=axes[0])
+    plots.heatmap(mae.fillna(1), "size", "ridge", label=label, ax=axes[1])
+    plots.surface(lambda x: x[:, 0], ([0, 0], 1), resolution=2, label=label, ax=axes[2])
+    plots.surface(lambda x: x[:, 0], (0, 1), resolution=2, label=label, ax=axes[3])
+    assert drawn(page).count(shown) == 4
+    page.legend()
+    assert drawn(page).count(shown) == 6

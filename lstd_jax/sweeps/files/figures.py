@@ -5,10 +5,15 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from lstd_jax import plots, stats
-from lstd_jax.plots.style import COLORS, setting_of
+from lstd_jax.plots.style import COLORS, literal, setting_of
 
 _WIDE_RANGE = 8
 _MOST_TICKS = 10
+
+
+def names(output: str, axes: int) -> list[str]:
+    """The figures that `draw` makes of an output that varies along this many axes."""
+    return [output, "sensitivity"][: 1 + (axes > 1)]
 
 
 def draw(errors: xr.DataArray, axes: list[str], problems: list[str]) -> dict[str, Figure]:
@@ -60,7 +65,7 @@ def _at_best(
     if axes and (failed := np.count_nonzero(~np.isfinite(errors))):
         # The plot itself counts only the runs that it shows.
         note += f"\n({failed:,} of all {errors.size:,} runs failed)"
-    return values, note
+    return values, literal(note)
 
 
 def _scale(values: np.ndarray) -> str:

@@ -8,6 +8,7 @@ import xarray as xr
 
 from lstd_jax import stats
 from lstd_jax.core.status import Status
+from lstd_jax.io.markup import code_block, verbatim
 from lstd_jax.io.report import Report, markdown_table
 from lstd_jax.plots.style import label_of, setting_of
 from lstd_jax.sweeps.files import figures
@@ -43,14 +44,15 @@ def report(title: str, result: xr.Dataset, source: str, problem_axes: list[str])
     table["status"] = table["status"].map({int(status): status.name for status in Status})
     seeds = errors.sizes["seed"]
     paragraphs = [
-        f"# {title}",
+        f"# {verbatim(title)}",
         f"Seeds × settings: {seeds:,} × {errors.size // seeds:,}, in {result.attrs['dtype']}. "
         + _MEANINGS[str(errors.name)],
         *([_ONE_LOG] if "log" in tomllib.loads(source) else []),
         *(failures(result, dims) or ["Every run has the status OK."]),
         *(_choices(errors, methods, problems) if methods and seeds > 1 else []),
         *_ranking(errors, problems + [axis for axis in methods if axis in ("features", "learner")]),
-        f"The sweep's file:\n\n```toml\n{source.strip()}\n```",
+        "The sweep's file:",
+        code_block(source.strip(), "toml"),
     ]
     return Report(table, "\n\n".join(paragraphs) + "\n", figures.draw(errors, axes, problems))
 
@@ -58,7 +60,8 @@ def report(title: str, result: xr.Dataset, source: str, problem_axes: list[str])
 def _choices(errors: xr.DataArray, methods: list[str], problems: list[str]) -> Iterator[str]:
     for place in np.ndindex(*(errors.sizes[axis] for axis in problems)):
         one = errors.isel(dict(zip(problems, place, strict=True)))
-        yield (f"At {setting_of(one, problems)}: " if problems else "") + _choice(one, methods)
+        where = f"At {verbatim(setting_of(one, problems))}: " if problems else ""
+        yield where + _choice(one, methods)
 
 
 def _choice(errors: xr.DataArray, axes: list[str]) -> str:
@@ -66,7 +69,7 @@ def _choice(errors: xr.DataArray, axes: list[str]) -> str:
     held, choosing = scored.sizes["seed"], errors.isel(seed=slice(errors.sizes["seed"] // 2))
     if not (choosing < np.inf).all("seed").any():
         return "No setting can be chosen, as each failed on one of the seeds that choose."
-    setting = setting_of(scored, axes)
+    setting = verbatim(setting_of(scored, axes))
     score = {name: each.item() for name, each in stats.mean(scored).items()}
     if score["failed"]:
         outcome = f"it failed {score['failed']:,} times"
@@ -86,7 +89,7 @@ def _ranking(errors: xr.DataArray, groups: list[str]) -> list[str]:
     rows = summary.expand_dims("row").to_dataframe(["row", *dims]).reset_index()
     each = max(1, _MOST_ROWS // int(np.prod([errors.sizes[axis] for axis in groups])))
     best = rows.sort_values([*groups, "mean", "failed"]).groupby(["row", *groups]).head(each)
-    best = best.assign(**{dim: best[dim].map(label_of) for dim in dims})
+    best = best.assign(**{dim: best[dim].map(label_of).map(verbatim) for dim in dims})
     spread = ["95% low", "95% high", "median", "worst"] if errors.sizes["seed"] > 1 else []
     header = [*dims, "mean", *spread, "failed"]
     share = f"The best {len(best)} of {len(rows):,}" if len(rows) > len(best) else "The"
