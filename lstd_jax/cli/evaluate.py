@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lstd_jax.cli.running import RESULTS, Float32, Out, run_and_report
+from lstd_jax.cli.running import RESULTS, Float32, Out, require_writable, run_and_report
+from lstd_jax.io.ownership import result_names
 
 if TYPE_CHECKING:
     from lstd_jax.io.report import Report
@@ -117,9 +118,14 @@ def command(
 
     source = log.expanduser().resolve()
     folder = (out or RESULTS / source.stem).expanduser()
-    written = "values.csv", "results.csv", "value.npz", "estimates.csv", "gaps.csv"
+    figures, files = ["values", "held_out"], ["values.csv", "value.npz"]
+    if target or ratio:
+        figures, files = ["values", "estimates", "coverage"], [*files, "estimates.csv", "gaps.csv"]
+    written = result_names(figures, files)
+    # Even if the log is a result of ours.
     if source in [(folder / name).resolve() for name in written]:
         raise ValueError(f"the results would replace the log {log}; choose another --out")
+    require_writable(folder, written)
     with warnings.catch_warnings():
         # The summary holds every warning about the log.
         warnings.simplefilter("ignore", UserWarning)

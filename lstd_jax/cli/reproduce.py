@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from lstd_jax.cli.running import RESULTS, Float32, Out, run_and_report
+from lstd_jax.cli.running import RESULTS, Float32, Out, require_writable, run_and_report
+from lstd_jax.io.ownership import result_names
 
 app = typer.Typer(help="Run a study, and write its table, figures and summary.")
 
@@ -22,13 +23,27 @@ _PLAIN_STUDIES = {
     "sparse": "Ridge, OMP-TD and LARS-TD among irrelevant features.",
     "ope": "Off-policy evaluation: errors, and whether intervals and warnings hold.",
 }
+# Known here, so that a file in the way is found before the study runs.
+WRITTEN = {
+    "hopworld": result_names(["figure2"]),
+    "puddle": result_names(
+        ["dictionary", "errors", "selection", "stability", "values"],
+        ["selection.csv", "stability.csv"],
+    ),
+    "control": result_names(["curves", "exploration", "surfaces"]),
+    "lspi": result_names(["chains", "steps"]),
+    "baselines": result_names(["learning_curves", "ranking", "sensitivity"]),
+    "tuning": result_names(["tuning"]),
+    "sparse": result_names(["errors"]),
+    "ope": result_names(["intervals"]),
+}
 
 
 def _run(study: str, out: Path | None, float32: bool, **options: Any) -> None:
+    out = out or RESULTS / study
+    require_writable(out, WRITTEN[study])
     run_and_report(
-        lambda: import_module(f"lstd_jax.studies.{study}").run(**options),
-        out or RESULTS / study,
-        float32=float32,
+        lambda: import_module(f"lstd_jax.studies.{study}").run(**options), out, float32=float32
     )
 
 
@@ -88,6 +103,8 @@ for _study, _description in _PLAIN_STUDIES.items():
 def everything(out: Out = None, quick: Quick = False, float32: Float32 = False) -> None:
     """Every study, each into its own folder."""
     out = out or RESULTS
-    for study in ["hopworld", *_PLAIN_STUDIES]:
+    for study, names in WRITTEN.items():
+        require_writable(out / study, names)
+    for study in WRITTEN:
         _run(study, out / study, float32, quick=quick)
     print(f"The results of all studies are in {out}")

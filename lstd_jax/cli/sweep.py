@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lstd_jax.cli.running import RESULTS, Float32, Out, run_and_report
+from lstd_jax.cli.running import RESULTS, Float32, Out, require_writable, run_and_report
+from lstd_jax.io.ownership import result_names
 
 if TYPE_CHECKING:
     from lstd_jax.io.report import Report
@@ -57,11 +58,15 @@ def command(
     folder = out or RESULTS / file.stem
 
     def work() -> "Report":
+        from lstd_jax.sweeps.files import figures
         from lstd_jax.sweeps.files.experiment import Experiment
         from lstd_jax.sweeps.files.summary import report
         from lstd_jax.sweeps.files.tables import Tables
 
         tables = Tables.read(file)
+        output = "score" if "score" in tables.written else "mae"
+        varied = sum(len(axis.values) > 1 for axis in tables.axes.values())
+        require_writable(folder, result_names(figures.names(output, varied)))
         with warnings.catch_warnings(), _ended_by_ctrl_c():
             # The summary counts the failed runs.
             warnings.filterwarnings("ignore", r"In \S+ of \S+ runs", RuntimeWarning)

@@ -1,9 +1,5 @@
 """What every command leaves behind: a table, figures and a summary, in one folder."""
 
-import contextlib
-import hashlib
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +7,15 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-_SUMMARY = "summary.md"
-_CHECKSUMS = ".results.sha256"
+from lstd_jax.io.lock import locked
+from lstd_jax.io.ownership import (
+    CHECKSUMS,
+    SUMMARY,
+    TABLE,
+    checksum_line,
+    replaceable,
+    result_names,
+)
 
 
 @dataclass(frozen=True)
@@ -34,43 +37,44 @@ class Report:
     def write(self, folder: Path | str) -> None:
         """Write everything into `folder`, in place of the results that it held before.
 
-        Old and new results are never there together, and all of them are if `summary.md` is.
-        Other files stay, unless they have the name of a new result.
+        Only files that an earlier report wrote, and that are unchanged, are replaced or removed.
+        Two reports' files are never there together, and all of one are if `summary.md` is. A
+        second writer waits for the first.
+
+        Raises:
+            FileExistsError: If any other file has the name of a new result. Nothing is changed.
         """
-        folder = Path(folder).expanduser()
+        folder, names = Path(folder).expanduser(), result_names(self.figures, self.files)
+        if paths := [name for name in names if Path(name).name != name]:
+            raise ValueError(f"a result needs a file's name with no folder, not {min(paths)!r}")
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as name:
-            staging = Path(name)
-            self.results.to_csv(staging / "results.csv", index=False)
-            (staging / _SUMMARY).write_text(self.summary, encoding="utf-8")
+        with locked(folder, "report", wait=True) as claim:
+            staging, earlier = claim / "new", claim / "earlier"
+            staging.mkdir()
+            earlier.mkdir()
+            self.results.to_csv(staging / TABLE, index=False)
+            (staging / SUMMARY).write_text(self.summary, encoding="utf-8")
             for stem, figure in self.figures.items():
                 figure.savefig(staging / f"{stem}.png", dpi=150)
                 figure.savefig(staging / f"{stem}.pdf", metadata={"CreationDate": None})
             for filename, write in self.files.items():
                 write(staging / filename)
-            checksums = "".join(map(_checksum_line, sorted(staging.iterdir())))
-            (staging / _CHECKSUMS).write_text(checksums, encoding="utf-8")
-            _exchange(folder, staging)
+            lines = [checksum_line(staging / name) for name in sorted(names - {CHECKSUMS})]
+            (staging / CHECKSUMS).write_text("".join(lines), encoding="utf-8")
+            # The folder itself cannot be swapped: it may hold other files, or be the current one.
+            old = _in_order(replaceable(folder, names))
+            _move_all_or_none(
+                [(folder / name, earlier / name) for name in reversed(old)]
+                + [(staging / name, folder / name) for name in _in_order(names)]
+            )
 
 
-def _exchange(folder: Path, staging: Path) -> None:
-    """Move the earlier results out and the new ones in, or on any failure put everything back.
+def _in_order(names: Iterable[str]) -> list[str]:
+    """The checksums come first, so that whatever a kill leaves is known to be ours."""
+    return sorted(names, key=lambda name: (name != CHECKSUMS, name == SUMMARY, name))
 
-    The folder itself cannot be swapped: it may hold other files, or be the working directory.
-    """
 
-    def in_order(names: Iterable[str]) -> list[str]:
-        return sorted(names, key=lambda name: (name != _CHECKSUMS, name == _SUMMARY, name))
-
-    new = {path.name for path in staging.iterdir()}
-    old = {name for name in new if (folder / name).exists()} | _unchanged_results(folder)
-    for name in old:
-        if (folder / name).is_dir():
-            raise IsADirectoryError(f"{folder / name} is a folder, so it cannot be replaced")
-    # Not a TemporaryDirectory, which would take the files with it if they could not be put back.
-    earlier = Path(tempfile.mkdtemp(prefix=".earlier-", dir=folder))
-    moves = [(folder / name, earlier / name) for name in reversed(in_order(old))]
-    moves += [(staging / name, folder / name) for name in in_order(new)]
+def _move_all_or_none(moves: Sequence[tuple[Path, Path]]) -> None:
     try:
         for source, target in moves:
             source.replace(target)
@@ -78,32 +82,14 @@ def _exchange(folder: Path, staging: Path) -> None:
         for source, target in reversed(moves):
             if not source.exists():
                 target.replace(source)
-        earlier.rmdir()
         raise
-    shutil.rmtree(earlier)
-
-
-def _unchanged_results(folder: Path) -> set[str]:
-    """The files of the last report in a folder. One that was edited since is the user's."""
-    lines = []
-    with contextlib.suppress(FileNotFoundError):
-        lines = (folder / _CHECKSUMS).read_text("utf-8", "replace").splitlines(keepends=True)
-    names = {line.partition("  ")[2].rstrip("\n") for line in lines}
-    listed = [path for path in folder.iterdir() if path.name in names and path.is_file()]
-    return {path.name for path in listed if _checksum_line(path) in lines}
-
-
-def _checksum_line(path: Path) -> str:
-    """As `sha256sum` prints it."""
-    with path.open("rb") as file:
-        return f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n"
 
 
 def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """A table for a summary, with floats to three significant digits."""
+    """A table for a summary, with floats to three significant digits. Its cells are Markdown."""
 
     def line(cells: Sequence[object]) -> str:
         texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-        return "| " + " | ".join(texts) + " |"
+        return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
 
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping, Set, Sized
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +13,7 @@ import numpy as np
 from lstd_jax.core.arguments import count, numeric
 
 _MAX_LENGTH = 2**24
+_MAX_NAME = 256
 RESERVED = {
     "seed": "the sweep has such an axis already",
     **dict.fromkeys(["method", "tolerance", "drop"], "xarray's sel takes it for an option"),
@@ -85,6 +87,8 @@ def require_name(kind: str, name: Any) -> None:
     """Refuse what cannot name an axis or an output, in xarray or in a NetCDF file."""
     if not isinstance(name, str) or not name.strip(".") or "/" in name or not name.isprintable():
         raise ValueError(f"the name of {kind} must be text without a '/', but is {name!r}")
+    if len(name) > _MAX_NAME or name == "__values__" or name.startswith("_nc4_non_coord_"):
+        raise ValueError(f"a NetCDF file cannot store {name!r:.60} as {kind}'s name; rename it")
 
 
 def _by_name(argument: str, axes: Any) -> dict[str, Any]:
@@ -160,8 +164,22 @@ def _labelled(name: str, values: Any) -> dict[Any, Any]:
         labels = values = values.tolist() if hasattr(values, "tolist") else list(values)
     if not all(isinstance(label, int | float | np.number) for label in labels):
         labels = [_text(name, label) for label in labels]
+    for label in labels:
+        if not _storable(label):
+            raise ValueError(
+                f"the static axis {name} has the label {label!r:.60}, which a NetCDF file cannot "
+                "store; give the axis as a dict whose keys are real numbers of up to 64 bits, or "
+                "Unicode text with no null character"
+            )
     _require_distinct(name, np.array(labels))
     return dict(zip(labels, values, strict=True))
+
+
+def _storable(label: Any) -> bool:
+    if isinstance(label, str):
+        return not re.search(r"[\0\ud800-\udfff]", label)
+    dtype = np.asarray(label).dtype
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
 def _text(name: str, value: Any) -> str:

@@ -59,6 +59,13 @@ def is_intact(dataset: xr.Dataset) -> bool:
         return False
 
 
+def is_sealed(path: Path) -> bool:
+    """Whether a file that `opened` could open ends in its digest, and so is unchanged."""
+    with path.open("rb") as file:
+        file.seek(-_SEAL_LENGTH, os.SEEK_END)
+        return file.read().startswith(_SEAL)
+
+
 def checksum(dataset: xr.Dataset) -> str:
     """A digest of the names, axes and values. It is part of the format, so it may never change."""
     digest = hashlib.sha256()

@@ -9,16 +9,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from lstd_jax.io import atomic
+from lstd_jax.io.lock import locked
 from lstd_jax.sweeps import finished
 from lstd_jax.sweeps.record import Record
 from lstd_jax.sweeps.results import Chunk, Results, chunks_of
 from lstd_jax.sweeps.stored import Stored, chunk_name, log, taken
-
-_UNFINISHED = ".sweep-*.part"
 
 
 class Folder:
@@ -32,9 +30,12 @@ class Folder:
     """
 
     stored: Stored
+    _claim: Path
+    _ours: dict[Path, tuple[int, int] | None]
 
     def __init__(self, path: Path, record: Record, results: Results) -> None:
         self.path, self._results, self._finished = path, results, path / "results.nc"
+        self._record_file = path / "sweep.json"
         self.record, self.retraced = record, False
         self._recorded, self._recording = False, threading.Lock()
 
@@ -45,21 +46,20 @@ class Folder:
         with Stored(self.path) as stored:
             self._require_same_sweep(stored)
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise ValueError(
-                f"{self.path} is in use by another sweep; let that finish, or use another folder. "
-                f"If none is running, delete {self.path / '.lock'}: on a file system without "
-                "flock, a sweep that is killed leaves it behind"
-            ) from None
-        with lock, Stored(self.path) as self.stored:
+        with contextlib.ExitStack() as stack:
+            try:
+                self._claim = stack.enter_context(locked(self.path, "sweep", wait=False))
+            except BlockingIOError:
+                raise ValueError(
+                    f"{self.path} is in use by another sweep; let that finish, or use another "
+                    "folder"
+                ) from None
+            self.stored = stack.enter_context(Stored(self.path))
             begun = self._require_same_sweep(self.stored)
             self.retraced = not begun.has_trace_of(self.record)
             self.record = begun.continued_by(self.record)
             self.stored.fill(self._results, self.record)
-            for path in [*self.path.glob(_UNFINISHED), *self.stored.damaged]:
-                path.unlink()
+            self._ours = {path: _stamp(path) for path in self.stored.unedited()}
             yield
 
     def save(self, chunk: Chunk, outputs: Mapping[str, np.ndarray]) -> None:
@@ -75,7 +75,9 @@ class Folder:
         content = buffer.getvalue()
         self._write_record()
         (self.path / "chunks").mkdir(exist_ok=True)
-        with self._replacing(self.path / "chunks" / chunk_name(content)) as path:
+        # A file that has this name already is this chunk, whole or damaged.
+        target = self.path / "chunks" / chunk_name(content)
+        with atomic.replacing(target, self._claim / "*.part") as path:
             path.write_bytes(content)
 
     def finish(self) -> None:
@@ -97,10 +99,6 @@ class Folder:
                 dataset = both.dataset()
         self.stored.close()
         self._write_record()
-        if earlier is None and self._finished.exists():
-            aside = self._finished.with_stem(f"results-changed-{uuid.uuid4().hex[:8]}")
-            self._finished.rename(aside)
-            log.warning("%s was damaged or edited, and is kept as %s", self._finished, aside.name)
         with self._replacing(self._finished) as path:
             finished.write(dataset.assign_attrs(self.record.attributes), path)
 
@@ -128,9 +126,25 @@ class Folder:
             ends = [[int(each[0]), int(each[-1]) + 1] for each in ranges]
             call = {"seeds": ends, "dims": self._results.dims}
             text = json.dumps(self.record.attributes | call, indent=1) + "\n"
-            with self._replacing(self.path / "sweep.json") as path:
+            with self._replacing(self._record_file) as path:
                 path.write_bytes(text.encode())
             self._recorded = True
 
-    def _replacing(self, target: Path) -> contextlib.AbstractContextManager[Path]:
-        return atomic.replacing(target, self.path / _UNFINISHED)
+    @contextlib.contextmanager
+    def _replacing(self, target: Path) -> Iterator[Path]:
+        """A path to write `target` to. What was there is kept, unless it is as we wrote it."""
+        with atomic.replacing(target, self._claim / "*.part") as path:
+            yield path
+            if _stamp(target) not in (None, self._ours.get(target)):
+                aside = target.with_stem(f"{target.stem}-changed-{uuid.uuid4().hex[:8]}")
+                target.rename(aside)
+                log.warning("%s may be damaged or edited, and is kept as %s", target, aside.name)
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """What shows that a file was changed while the sweep ran, or `None` if there is no file."""
+    try:
+        status = path.lstat()
+    except FileNotFoundError:
+        return None
+    return status.st_size, status.st_mtime_ns

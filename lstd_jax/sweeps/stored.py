@@ -108,13 +108,12 @@ class Stored(contextlib.ExitStack):
     Attributes:
         attributes: Those in `sweep.json`, or none if it is missing or damaged.
         records: The records in `sweep.json` and `results.nc`, as far as they can be read.
-        damaged: The chunks' files that were found damaged so far.
     """
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        self.damaged: list[Path] = []
+        self._damaged: list[Path] = []
 
     def __enter__(self) -> Self:
         self._files = sorted(self.path.glob("chunks/" + "[0-9a-f]" * 32 + ".npz"))
@@ -137,6 +136,18 @@ class Stored(contextlib.ExitStack):
         intact = self._dataset is not None and finished.is_intact(self._dataset)
         return self._dataset if intact else None
 
+    def unedited(self) -> Iterator[Path]:
+        """Those of `sweep.json` and `results.nc` that hold nothing but what a sweep writes."""
+        if self.attributes and self.attributes.keys() <= {
+            *self.records[0].attributes,
+            "seeds",
+            "dims",
+        }:
+            yield self.path / "sweep.json"
+        # The checksum leaves out what a user may add, such as attributes and groups.
+        if self.results is not None and finished.is_sealed(self.path / "results.nc"):
+            yield self.path / "results.nc"
+
     def chunks(self, record: Record) -> Iterator[tuple[Chunk, dict[str, np.ndarray]]]:
         """Every finished run, a few at a time and some twice. All must be of this sweep."""
         if any(each.identity != record.identity for each in self.records):
@@ -144,7 +155,7 @@ class Stored(contextlib.ExitStack):
         if self.results is not None:
             yield from chunks_of(self.results, record.axes(self.results["seed"].values))
         for path in self._files:
-            if path not in self.damaged and (chunk := self._read(path, record)):
+            if path not in self._damaged and (chunk := self._read(path, record)):
                 yield chunk
 
     def fill(self, results: Results, record: Record) -> None:
@@ -164,11 +175,11 @@ class Stored(contextlib.ExitStack):
     def _read(self, path: Path, record: Record) -> tuple[Chunk, dict[str, np.ndarray]] | None:
         content = path.read_bytes()
         if path.name != chunk_name(content):
-            log.warning("%s is damaged, and is not used", path)
-            self.damaged.append(path)
+            log.warning("%s is damaged or is not a chunk, and is not used", path)
+            self._damaged.append(path)
             return None
         with np.load(io.BytesIO(content)) as arrays:
-            if arrays["sweep"] != record.identity:
+            if arrays.get("sweep") != record.identity:
                 raise taken(self.path, f"chunks/{path.name} has another function, grid or dtype")
             chunk = Chunk(int(arrays["case"]), arrays["seeds"], tuple(map(tuple, arrays["box"])))
             names = [name for name in arrays if name.startswith("outputs/")]

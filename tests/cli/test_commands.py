@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from lstd_jax import cli
 from lstd_jax.cli import reproduce
+from lstd_jax.io.ownership import replaceable
 from lstd_jax.io.report import Report
 from lstd_jax.sweeps.results import Chunk, Results
 
@@ -49,6 +51,36 @@ def test_all_studies_get_their_own_folders_and_the_last_line_says_where(run, tmp
     found = {path.parent.name: path.read_text() for path in tmp_path.glob("mine/*/summary.md")}
     studies = ["hopworld", "puddle", "control", "lspi", "baselines", "tuning", "sparse", "ope"]
     assert found == {name: f"lstd_jax.studies.{name} {{'quick': True}}" for name in studies}
+
+
+@pytest.mark.parametrize(("study", "name"), [("puddle", "values.png"), ("all", "ope/results.csv")])
+def test_a_file_in_the_way_is_found_before_any_study_runs(run, tmp_path, monkeypatch, study, name):
+    monkeypatch.setattr(reproduce, "import_module", pytest.fail)
+    (tmp_path / "ope").mkdir()
+    (tmp_path / name).write_text("mine")
+    status, printed, error = run(study, "--out", ".")
+    assert (status, printed, error.count("\n")) == (2, "", 1)
+    assert f"since: {Path(name)};" in error
+
+
+def test_a_file_that_comes_during_the_work_loses_neither(run, tmp_path, monkeypatch):
+    def work(**options):
+        (tmp_path / "summary.md").write_text("mine")
+        return Report(pd.DataFrame(), "hours of work")
+
+    monkeypatch.setattr(reproduce, "import_module", lambda name: SimpleNamespace(run=work))
+    status, _, error = run("ope", "--out", ".")
+    assert (status, (tmp_path / "summary.md").read_text()) == (2, "mine")
+    assert (tmp_path / error.split()[-1] / "summary.md").read_text() == "hours of work"
+
+
+@pytest.mark.parametrize("study", [*reproduce.WRITTEN, "hopworld-narrow"])
+def test_the_results_in_the_repository_can_be_refreshed(study):
+    folder = Path(__file__).parents[2] / "experiments" / "results" / study
+    # Too large for Git.
+    ignored = {"results.csv"} if study == "baselines" else set()
+    names = reproduce.WRITTEN[study.removesuffix("-narrow")] - ignored
+    assert replaceable(folder, names) - ignored == names
 
 
 def test_dimensions_are_separated_by_commas_or_spaces(run):

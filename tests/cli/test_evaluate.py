@@ -1,13 +1,17 @@
 import re
+import shutil
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 import lstd_jax as lj
 from lstd_jax import cli
+from lstd_jax.cli import evaluate
 from lstd_jax.evaluation import result
+from lstd_jax.io.report import Report
 
 NAMES = ["=cmd|'/c calc'!A1 $\\nope$", "<b>`x`</b> [a](b)\n# title\x1b[2J", "@SUM(1)"]
 
@@ -50,11 +54,28 @@ def test_writes_values_in_the_logs_order_and_keeps_names_as_text(run, log, tmp_p
     summary = (out / "summary.md").read_text(encoding="utf-8")
     assert summary in printed
     assert "\x1b" not in summary
-    assert "calc" in summary
+    assert f"`{NAMES[0]}`" in summary
     outside_code = re.sub(r"(`+).+?(?<!`)\1(?!`)", "", summary)
     tables = "".join(path.read_text() for path in out.glob("*.csv"))
     for text in ["calc", "<b>", "# title", "SUM"]:
         assert text not in outside_code + tables
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--target", "<i>pi"]])
+def test_every_result_was_foreseen_and_shows_names_as_text(
+    run, log, tmp_path, monkeypatch, options
+):
+    frame, foreseen = pd.read_csv(log), []
+    frame["action"], frame["<i>pi0"], frame["<i>pi1"] = frame["step"] % 2, 0.1, 0.9
+    frame.to_csv(log, index=False)
+    monkeypatch.setattr(evaluate, "require_writable", lambda out, names: foreseen.extend(names))
+    states = [word for name in NAMES for word in ("--state", name)]
+    out = tmp_path / "out"
+    assert run(log, "--gamma", 0.9, "--ends", "terminated", *states, *options, "--out", out)[0] == 0
+    assert {path.name for path in out.iterdir()} == set(foreseen)
+    page = MarkdownIt().render((out / "summary.md").read_text(encoding="utf-8"))
+    assert set(re.findall(r"<(\w+)", page)) <= {"h1", "h2", "p", "strong", "code", "ul", "li"}
 
 
 def test_a_failure_leaves_earlier_results_whole(run, log, tmp_path, monkeypatch):
@@ -62,16 +83,29 @@ def test_a_failure_leaves_earlier_results_whole(run, log, tmp_path, monkeypatch)
         raise OSError("No space left on device")
 
     monkeypatch.setattr(result, "save", full)
-    earlier = {tmp_path / name: b"earlier" for name in ["summary.md", "values.csv", "results.csv"]}
-    for path, content in earlier.items():
-        path.write_bytes(content)
+    Report(pd.DataFrame(), "earlier").write(tmp_path)
+    earlier = {path: path.read_bytes() for path in tmp_path.iterdir() if path != log}
     status, _, error = run(log, "--gamma", 1, "--ends", "terminated", "--out", tmp_path)
     assert (status, error.splitlines()[-1]) == (2, "lstd-jax: No space left on device")
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path != log} == earlier
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("summary.md", []), ("held_out.png", []), ("gaps.csv", ["--target", "pi"])],
+)
+def test_a_file_in_the_way_is_found_before_the_work(run, log, tmp_path, monkeypatch, name, options):
+    monkeypatch.setattr("lstd_jax.evaluation.evaluate", None)
+    (tmp_path / name).write_text("mine")
+    status, printed, error = run(log, "--gamma", 1, *options, "--out", tmp_path)
+    assert (status, printed, error.count("\n")) == (2, "", 1)
+    assert f"since: {tmp_path / name};" in error
+
+
 def test_mistakes_are_one_line(run, log, tmp_path):
-    (tmp_path / "values.csv").write_bytes(log.read_bytes())
+    Report(pd.DataFrame(), "", files={"values.csv": lambda path: shutil.copy(log, path)}).write(
+        tmp_path
+    )
     for arguments, cause in [
         ([log], "--ends terminated|truncated"),
         ([log, "--reward", "profit"], "'profit'"),

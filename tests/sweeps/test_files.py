@@ -1,3 +1,4 @@
+import html
 from pathlib import Path
 
 import jax
@@ -6,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 import xarray as xr
+from markdown_it import MarkdownIt
 
 import lstd_jax as lj
 from lstd_jax.sweeps.files.experiment import Experiment
@@ -216,6 +218,19 @@ def test_a_report_of_any_shape_shows_its_failures(shape):
     if len(shape) == 4:
         title = made.figures["sensitivity"].axes[0].get_title()
         assert f"1 of all {status.size} runs failed" in title
+
+
+def test_labels_stay_text_in_a_report():
+    labels = {"seed": [0, 1], "task": ["<i>", "$5_$"], "kind": ["a|b", "*c*"], "z": ["$x_$", "_y"]}
+    mae = xr.DataArray(np.ones((2, 2, 2, 2)), labels)
+    result = xr.Dataset({"mae": mae, "status": 0 * mae.astype(int)}, attrs={"dtype": "f"})
+    made = report("title", result, "seeds = 1", ["task", "z"])
+    page = MarkdownIt().enable("table").render(made.summary)
+    for label in [*labels["task"], *labels["kind"], *labels["z"]]:
+        assert f"<td><code>{html.escape(label)}</code></td>" in page
+    assert "<i>" not in page
+    for figure in made.figures.values():
+        figure.draw_without_rendering()
 
 
 def test_no_choice_is_made_among_problems(read):

@@ -1,9 +1,7 @@
 import errno
 import json
-import re
 import shutil
 import tracemalloc
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +10,9 @@ import pytest
 import xarray as xr
 
 import lstd_jax as lj
+from lstd_jax.io import lock
 from lstd_jax.sweeps import finished
+from lstd_jax.sweeps.program import Program
 from tests.sweeps import functions
 from tests.sweeps.functions import (
     GRID,
@@ -52,7 +52,6 @@ def test_a_finished_sweep_computes_nothing_even_for_some_of_its_seeds(original, 
 
 
 def test_a_rerun_that_adds_nothing_changes_no_file(original, folder, monkeypatch):
-    (folder / ".lock").unlink(missing_ok=True)
     before = {path: state for path, state in snapshot(folder).items() if path.is_file()}
     monkeypatch.setattr(lj, "__version__", "99")
     assert sweep_cheap(3, out=folder).versions == original[1].versions
@@ -135,7 +134,7 @@ def test_a_damaged_record_is_restored_from_the_chunks(original, folder, computed
     assert not computed
 
 
-@pytest.mark.parametrize("lost", [[], ["sweep.json", ".lock"]])
+@pytest.mark.parametrize("lost", [[], ["sweep.json"]])
 def test_a_different_sweep_is_refused_and_touches_nothing(folder, monkeypatch, lost):
     for name in lost:
         (folder / name).unlink(missing_ok=True)
@@ -188,18 +187,84 @@ def test_a_newer_format_is_refused(folder):
         sweep_cheap(out=folder)
 
 
-def test_a_lock_that_a_kill_left_without_flock_names_its_remedy(original, folder, monkeypatch):
-    def no_flock(*arguments):
-        raise OSError(errno.ENOSYS, "Function not implemented")
+@pytest.mark.parametrize("code", [errno.ENOLCK, 524, errno.ENOSYS, errno.EOPNOTSUPP, errno.EAGAIN])
+def test_a_sweep_runs_where_the_file_system_has_no_locks(original, folder, monkeypatch, code):
+    def no_locks(*arguments):
+        raise OSError(code, "no locks")
 
-    monkeypatch.setattr("fcntl.flock", no_flock)
-    (folder / ".lock").write_text("4242\nanother-node\n")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*flock")
-        with pytest.raises(ValueError, match=re.escape(f"delete {folder / '.lock'}")):
-            sweep_cheap(41, out=folder)
-        (folder / ".lock").unlink()
-        xr.testing.assert_identical(sweep_cheap(40, out=folder), original[1])
+    for name in ("fcntl.flock", "fcntl.lockf", "os.link"):
+        monkeypatch.setattr(name, no_locks)
+    # As earlier releases left it.
+    (folder / ".lock").touch()
+    xr.testing.assert_identical(sweep_cheap(41, out=folder).isel(seed=slice(40)), original[1])
+
+
+def test_a_second_sweep_is_refused_for_as_long_as_the_first_runs(folder):
+    with lock.locked(folder, "sweep", wait=False), pytest.raises(ValueError, match="in use by"):
+        sweep_cheap(41, out=folder)
+    assert sweep_cheap(41, out=folder).sizes["seed"] == 41
+
+
+def test_files_that_look_like_a_sweeps_own_stay(folder):
+    names = [".lock", ".sweep-mine.part", f"chunks/{'0' * 32}.npz", "chunks/notes.npz"]
+    for name in names:
+        (folder / name).write_text("mine")
+    sweep_cheap(41, out=folder)
+    assert [(folder / name).read_text() for name in names] == ["mine"] * 4
+
+
+def with_a_remark(path):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"remark": "mine"}))
+
+
+def with_units(path):
+    dataset = xr.load_dataset(path)
+    dataset.top.attrs["units"] = "metres"
+    dataset.to_netcdf(path, engine="h5netcdf")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("sweep.json", lambda path: path.write_text('{"mine": 1}')),
+        ("sweep.json", with_a_remark),
+        pytest.param("results.nc", with_units, marks=pytest.mark.slow),
+    ],
+)
+def test_a_changed_file_is_kept_beside_the_new_one(folder, name, change):
+    change(folder / name)
+    mine = (folder / name).read_bytes()
+    for seeds in (41, 42):
+        sweep_cheap(seeds, out=folder)
+    assert [path.read_bytes() for path in folder.glob("*-changed-*")] == [mine]
+
+
+def test_files_that_come_while_the_sweep_runs_are_kept(tmp_path, monkeypatch):
+    compute = Program.__call__
+
+    def meanwhile(program, *axes, data):
+        for name in ("sweep.json", "results.nc"):
+            (tmp_path / name).write_text("mine")
+        return compute(program, *axes, data=data)
+
+    monkeypatch.setattr(Program, "__call__", meanwhile)
+    result = sweep_cheap(1, out=tmp_path)
+    assert [path.read_text() for path in tmp_path.glob("*-changed-*")] == ["mine"] * 2
+    xr.testing.assert_identical(results_in(tmp_path), result)
+
+
+@pytest.mark.parametrize(
+    "static",
+    [
+        *({"a": {x: 1}} for x in ["a\0b", "a\0", "caf\udce9", 2**70, np.complex64(1j)]),
+        *({name: [1]} for name in ["__values__", "_nc4_non_coord_a", "a" * 70_000]),
+    ],
+)
+def test_what_cannot_be_stored_is_refused_before_the_runs(tmp_path, computed, static):
+    with pytest.raises(ValueError, match="a NetCDF file cannot store"):
+        lj.sweep(lambda key, **_: {"x": 1.0}, seeds=1, static=static, out=tmp_path / "out")
+    assert not computed
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_flipped_bit_anywhere_keeps_results_from_hdf5(original, folder, monkeypatch):

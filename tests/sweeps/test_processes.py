@@ -52,20 +52,21 @@ def undisturbed():
     return sweep_cheap()
 
 
-def test_a_kill_during_any_write_loses_at_most_one_chunk(tmp_path, computed):
+def test_a_kill_during_any_write_loses_at_most_one_chunk(tmp_path, computed, monkeypatch):
+    monkeypatch.setattr("lstd_jax.io.lock.LEASE_SECONDS", 0.1)
     # On one core, the files are sweep.json, eight chunks of one seed, and results.nc.
     saved_before, undisturbed = [0, *range(9)], sweep_cheap(8)
     with child("killed_writing", tmp_path, len(saved_before)) as process:
         output_of(process)
     for write, saved in enumerate(saved_before):
         folder = tmp_path / str(write)
-        assert len(list(folder.glob("*.part"))) == 1
+        assert len(list(folder.rglob("*.part"))) == 1
         assert not (folder / "results.nc").exists()
         computed.clear()
         xr.testing.assert_identical(sweep_cheap(8, out=folder), undisturbed)
         xr.testing.assert_identical(results_in(folder), undisturbed)
         assert seeds_of(computed) == list(range(saved, 8))
-        assert not list(folder.glob("*.part"))
+        assert not list(folder.glob(".*"))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
@@ -83,7 +84,7 @@ def test_a_running_sweep_holds_its_folder_until_a_signal(tmp_path, undisturbed, 
 def test_a_full_disk_is_an_os_error_and_keeps_the_chunks(tmp_path, undisturbed, computed):
     with child("full_disk", tmp_path) as process:
         output_of(process)
-    assert not [*tmp_path.glob("*.part"), *tmp_path.glob("*.nc")]
+    assert not [*tmp_path.glob(".*"), *tmp_path.glob("*.nc")]
     xr.testing.assert_identical(sweep_cheap(out=tmp_path), undisturbed)
     assert not computed
 

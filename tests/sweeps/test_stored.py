@@ -97,4 +97,4 @@ def test_a_file_without_a_digest_that_hangs_hdf5_is_set_aside(tmp_path, monkeypa
     (copy / "results.nc").write_bytes(content)
     monkeypatch.setattr(finished, "_TRIAL_SECONDS", 1)
     xr.testing.assert_equal(sweep_stored(copy), xr.load_dataset(STORED / "results.nc"))
-    assert "was damaged or edited" in caplog.text
+    assert "damaged or edited, and is kept" in caplog.text
