@@ -6,7 +6,7 @@ A plain function `k(x, y)` of two observations is accepted wherever a kernel is.
 import abc
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from lstd_jax.core.arguments import Numbers, floats, is_traced
 from lstd_jax.core.settings import LENGTHSCALE, NOVELTY, settings_hold
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Function, Jittable
-from lstd_jax.linalg.devices import at_full_precision, methods_at_full_precision
+from lstd_jax.linalg.devices import at_full_precision
 
 __all__ = ["Custom", "Gaussian", "Kernel", "Matern"]
 
@@ -43,9 +43,8 @@ class Kernel(Jittable):
          [1. 3. 5.]]
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        methods_at_full_precision(cls, "between")
+    _user_methods: ClassVar[tuple[str, ...]] = ("between",)
+    _calling = staticmethod(at_full_precision)
 
     @abc.abstractmethod
     def between(self, x: Float[Array, " dim"], y: Float[Array, " dim"]) -> Float[Array, ""]:

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from lstd_jax.core.arguments import NON_NEGATIVE, POSITIVE, Numbers, count, floats, is_traced, real
 from lstd_jax.core.settings import EPSILON, Setting, settings_hold
 from lstd_jax.core.stored import stored_as
-from lstd_jax.core.tracing import Function, Jittable
+from lstd_jax.core.tracing import Jittable, as_jittable
 from lstd_jax.linalg.products import product
 
 __all__ = ["EpsilonGreedy", "LinearGaussian", "Policy", "Uniform"]
@@ -43,6 +43,7 @@ class Policy(Jittable):
     """
 
     needs_state: ClassVar[bool] = False
+    _user_methods: ClassVar[tuple[str, ...]] = ("__call__", "probabilities", "log_prob")
 
     @abc.abstractmethod
     def probabilities(self, observation: Any) -> Float[Array, " actions"]:
@@ -120,18 +121,18 @@ class EpsilonGreedy(Policy):
     epsilon: Annotated[Any, EPSILON]
 
     def __init__(self, q: Callable[..., Any], epsilon: Numbers) -> None:
-        self.q = q if isinstance(q, Jittable) else Function("q", q)
+        self.q = as_jittable("q", q)
         self.epsilon = epsilon
 
     @property
     def needs_state(self) -> bool:  # type: ignore[override]
         """Whether `q` asks for the environment's state."""
-        return getattr(self._given, "needs_state", False)
+        return getattr(self.q, "needs_state", False)
 
     @property
     def num_actions(self) -> int | None:
         """How many actions there are, if `q` says."""
-        return getattr(self._given, "num_actions", None)
+        return getattr(self.q, "num_actions", None)
 
     def probabilities(self, observation: Any) -> Float[Array, " actions"]:
         values = floats("the result of q", self.q(observation))
@@ -147,10 +148,6 @@ class EpsilonGreedy(Policy):
         epsilon = jnp.asarray(self.epsilon, values.dtype)
         mixed = (1 - epsilon) * best / best.sum() + epsilon / len(values)
         return jnp.where(settings_hold(self) & ~jnp.isnan(values).any(), mixed, jnp.nan)
-
-    @property
-    def _given(self) -> Any:
-        return self.q.fn if isinstance(self.q, Function) else self.q
 
 
 @stored_as("linear gaussian policy")

@@ -12,6 +12,7 @@ from lstd_jax.core.padding import map_points
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Jittable
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 
@@ -108,7 +109,7 @@ def raise_unless_ok(status: Int[Array, "..."]) -> None:
         raise ValueError(f"{first.name}{share}: {first.message}.")
 
 
-@jax.jit
+@jit
 def _values(value: tuple[FeatureMap, Array], rows: Float[Array, "rows dim"]) -> Array:
     features, weights = value
     # Large weights can cancel, so the features are never coarser than they were in the fit.

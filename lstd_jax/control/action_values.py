@@ -12,6 +12,7 @@ from lstd_jax.core.arguments import Numbers, floats
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Jittable
+from lstd_jax.core.user_code import jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.states import state_like
 from lstd_jax.envs.base.stepping import observe, step
@@ -46,7 +47,7 @@ class ActionValue(Jittable):
         return map_points(_action_values, self, self.features.points(observations))
 
 
-@jax.jit
+@jit
 def _action_values(q: ActionValue, points: Float[Array, "... dim"]) -> Float[Array, "... actions"]:
     return jax.vmap(lambda row: ValueFunction(q.features, row)(points), out_axes=-1)(q.weights)
 

@@ -20,6 +20,7 @@ from lstd_jax.core.settings import GAMMA, RIDGE
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.blocks import Stream
@@ -141,7 +142,7 @@ def _require_every_action(data: Transitions, num_actions: int) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames=["num_actions", "max_iterations"])
+@functools.partial(jit, static_argnames=["num_actions", "max_iterations"])
 @per_device
 def _fit(features: FeatureMap, data: Transitions, *settings: Any, **counts: Any) -> LSPIFit:
     fit = via_float64(functools.partial(_fit_one, **counts), data.state.dtype)

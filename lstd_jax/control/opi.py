@@ -15,6 +15,7 @@ from lstd_jax.core.settings import EPSILON
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.stepping import EpisodeState, begin, observe, play, require_env
 from lstd_jax.learners.base import Learner
@@ -178,7 +179,7 @@ class _Progress(NamedTuple):
     endless: Bool[Array, ""]
 
 
-@eqx.filter_jit
+@filter_jit
 @per_device
 def _run(
     key: PRNGKeyArray,

@@ -8,7 +8,7 @@ a `Wide`.
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -84,6 +84,26 @@ def wide(tree: Tree) -> Tree:
 def callers_precision() -> contextlib.AbstractContextManager[None]:
     """The flags as the user set them, for calling the user's own code from `in_float64`."""
     return _flags(has_float64() and not _borrowed.value, False)
+
+
+class Precision(NamedTuple):
+    """The flags that decide the dtypes and products of a trace."""
+
+    float64: bool
+    borrowed: bool
+    products: str | None
+
+    @classmethod
+    def now(cls) -> Self:
+        """As they are."""
+        products = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+        return cls(has_float64(), _borrowed.value, products)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """A block in which they are as they were."""
+        with _flags(self.float64, self.borrowed), jax.default_matmul_precision(self.products):
+            yield
 
 
 def at_this_precision(fn: Callable[..., Any]) -> Callable[..., Any]:

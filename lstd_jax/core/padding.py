@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from lstd_jax.core.user_code import one_call
+
 _SHORT = 256
 _MOST_SHORT_PIECES = 8
 _LONG = 32_768
@@ -56,6 +58,7 @@ def pieces(rows: Any, dim: int, longest: int | None = None) -> Iterator[Any]:
         )
 
 
+@one_call()
 def map_points(
     compiled: Callable[..., Array], owner: Any, points: Float[Array, "... dim"]
 ) -> Array:

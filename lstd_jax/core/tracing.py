@@ -1,9 +1,10 @@
 """Aids to living under `jit` and `vmap`: callables as pytrees, and branches that stay."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -14,9 +15,13 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.settings import settings_of
+from lstd_jax.core.user_code import Followed, followed
+
+_POLICY_ATTRIBUTES = ("needs_state", "num_actions")
+_POLICY_METHODS = ("log_prob", "probabilities")
 
 
-class Jittable(eqx.Module):
+class Jittable(Followed):
     """A module that plain `jax.jit` takes as its function: `jit(value)`, `jit(learner.fit)`.
 
     `jit` hashes its function, and Equinox hashes a module by its leaves, which fails on arrays.
@@ -49,13 +54,16 @@ class Function(Jittable):
     """Any callable, in a form that can be an argument to `jax.jit`.
 
     Its arrays, if it is a pytree such as a network, stay leaves. The rest becomes static.
+    If it is a policy, this has its methods and attributes.
     """
 
     arrays: Any
     rest: tuple[tuple[Any, ...], Any] = eqx.field(static=True)
+    _has_user_code: ClassVar[bool] = True
 
     def __init__(self, name: str, fn: Callable[..., Any]) -> None:
-        if not callable(fn):
+        # A target policy need not be able to act.
+        if not (callable(fn) or hasattr(fn, "log_prob")):
             raise ValueError(f"{name} must be callable, but is {fn!r:.80}")
         nnx = sys.modules.get("flax.nnx")
         if nnx and inspect.ismethod(fn) and isinstance(fn.__self__, nnx.Module):
@@ -71,8 +79,43 @@ class Function(Jittable):
         leaves, structure = self.rest
         return eqx.combine(self.arrays, jax.tree.unflatten(structure, leaves))
 
-    def __call__(self, *args: Any) -> Any:
-        return self.fn(*args)
+    def __call__(self, *arguments: Any) -> Any:
+        return self._run(None, *arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (*_POLICY_ATTRIBUTES, *_POLICY_METHODS):
+            raise AttributeError(name)
+        attribute = getattr(self.fn, name)
+        return functools.partial(self._run, name) if name in _POLICY_METHODS else attribute
+
+    @followed
+    def _run(self, method: str | None, *arguments: Any) -> Any:
+        return (self.fn if method is None else getattr(self.fn, method))(*arguments)
+
+    def _disguised(self) -> dict[str, Any]:
+        rest, fn = _AnyCode(self.rest), self.fn
+        rest.declared = [getattr(fn, name, None) for name in _POLICY_ATTRIBUTES]
+        rest.declared += [hasattr(fn, name) for name in _POLICY_METHODS]
+        return {"rest": rest}
+
+
+class _AnyCode(tuple[Any, ...]):
+    """A function's static part, equal to that of any other which declares the same."""
+
+    declared: list[Any]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _AnyCode) and self.declared == other.declared
+
+    __ne__ = object.__ne__
+
+    def __hash__(self) -> int:
+        return 0
+
+
+def as_jittable(name: str, fn: Any) -> Any:
+    """One of our modules as it is, and any other callable as a `Function`."""
+    return fn if isinstance(fn, Jittable) else Function(name, fn)
 
 
 def select(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:

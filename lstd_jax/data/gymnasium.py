@@ -1,17 +1,20 @@
 """Gathering transitions from a Gymnasium environment, one Python step at a time."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from lstd_jax.core.arguments import count, floats, numeric, require_key
+from lstd_jax.core.float64 import Precision
+from lstd_jax.core.traces import Trace
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.policies import Policy, Uniform, require_log_probs
 
@@ -126,7 +129,7 @@ def _play(key: PRNGKeyArray, env: Any, policy: Any) -> Iterator[_Row]:
     if policy is None:
         space.seed(action_seed)
     elif isinstance(policy, Policy):
-        policy = jax.jit(policy)
+        policy = _compiled(policy)
 
     for seed in itertools.chain([env_seed], itertools.repeat(None)):
         state, terminated, truncated = _flatten(env.reset(seed=seed)[0]), False, False
@@ -139,6 +142,16 @@ def _play(key: PRNGKeyArray, env: Any, policy: Any) -> Iterator[_Row]:
             next_state, cut = _flatten(observation), bool(truncated and not terminated)
             yield _Row(state, action, np.asarray(reward).item(), next_state, bool(terminated), cut)
             state = next_state
+
+
+def _compiled(policy: Policy) -> Callable[..., Any]:
+    """The policy as it is at the first step, since tracing it at each would take too long."""
+
+    @functools.cache
+    def trace(*like: Any) -> Trace:
+        return jax.device_put(Trace.of(policy, list(like), Precision.now()))
+
+    return lambda *arrays: trace(*map(jax.typeof, arrays)).compiled(*arrays)
 
 
 def _keys(key: PRNGKeyArray) -> Iterator[PRNGKeyArray]:
@@ -187,6 +200,6 @@ def _log_probs(policy: Any, rows: _Row) -> np.ndarray:
     return np.ravel(each)
 
 
-@eqx.filter_jit
+@filter_jit
 def _all_log_probs(policy: Policy, states: Array, actions: Array) -> Float[Array, " rows"]:
     return jax.vmap(policy.log_prob)(states, actions)

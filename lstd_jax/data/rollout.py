@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import count, is_traced, require_key
+from lstd_jax.core.tracing import as_jittable
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.stepping import EpisodeState, act, as_policy, begin, observe, seen_by, take
 from lstd_jax.linalg.devices import per_device
@@ -74,6 +75,7 @@ def rollout(
         episodes = count("episodes", episodes)
     policy = as_policy(env, policy)
     require_log_probs(policy, target)
+    target = None if target is None else as_jittable("target", target)
 
     wanted = None if episodes is None else jnp.asarray(episodes)
     data = _run_lanes(key, env, policy, target, wanted, steps // lanes, lanes)
@@ -96,7 +98,7 @@ def _require_known(actions: np.ndarray, num_actions: int) -> None:
         )
 
 
-@eqx.filter_jit
+@filter_jit
 @per_device
 def _run_lanes(
     key: PRNGKeyArray,

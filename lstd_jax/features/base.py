@@ -11,7 +11,7 @@ from lstd_jax.core.arguments import Bounds, Numbers, converted, floats
 from lstd_jax.core.settings import settings_hold
 from lstd_jax.core.status import Status, flag
 from lstd_jax.core.tracing import Jittable
-from lstd_jax.linalg.devices import methods_at_full_precision
+from lstd_jax.linalg.devices import at_full_precision
 from lstd_jax.linalg.products import product
 
 
@@ -59,19 +59,22 @@ class FeatureMap(Jittable):
     same_units: ClassVar[bool] = False
     """Whether all features share one scale, so that a tiny one is a rarely active one."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        methods_at_full_precision(cls, "encode", "dot", "active")
+    _user_methods: ClassVar[tuple[str, ...]] = ("encode", "dot", "active", "covers")
+    _calling = staticmethod(at_full_precision)
 
     @abc.abstractmethod
     def encode(self, observation: Float[Array, " dim"]) -> Float[Array, " capacity"]:
         """The features of one observation, in its dtype."""
 
     def __call__(self, observations: Numbers) -> Float[Array, "... capacity"]:
-        """The features of one observation, or of an array of them along its last axis."""
+        """The features of one observation, or of an array of them along its last axis.
+
+        Those beyond `size` are 0.
+        """
         points = self.points(observations)
-        encode = self.for_dimension(points.shape[-1]).encode
-        return jnp.vectorize(encode, signature="(dim)->(capacity)")(points)
+        ready = self.for_dimension(points.shape[-1])
+        features = jnp.vectorize(ready.encode, signature="(dim)->(capacity)")(points)
+        return jnp.where(ready.in_use, features, 0)
 
     def dot(
         self, observation: Float[Array, " dim"], weights: Float[Array, " capacity"]

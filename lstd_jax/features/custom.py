@@ -29,16 +29,14 @@ class Custom(FeatureMap):
     """Features from `fn(observation)`, or from `fn(params, observation)` if `params` is given.
 
     Learners wrap a plain function in this themselves. Do it yourself to pass `params`, a pytree
-    of arrays that can be traced, mapped and tuned. Put there whatever you mean to change: `fn` is
-    compiled once, with the outer variables that it reads fixed as they were then.
+    of arrays that can be traced, mapped and tuned.
 
     Args:
         fn: Maps one observation of shape `(dim,)` to a vector, using JAX operations.
         params: The function's parameters, if it has any, such as those of a Flax network whose
             `apply` is `fn`. An Equinox or Flax NNX network holds its own, and can be `fn` itself.
         dim: The dimension of the observations. By default it is taken from the first data.
-        size: How many of the features are in use, from the first on. By default all are. A map that
-            `fn` calls returns its whole `capacity`, so give its `size` here.
+        size: How many of the features are in use, from the first on. By default all are.
 
     Example:
         >>> import jax.numpy as jnp
@@ -62,7 +60,7 @@ class Custom(FeatureMap):
         dim: int | None = None,
         size: Numbers | None = None,
     ) -> None:
-        self.fn = Function("features", fn)
+        self.fn = fn if isinstance(fn, Function) else Function("features", fn)
         self.params = as_params(params)
         self.dim = None if dim is None else count("dim", dim)
         self.capacity = None
@@ -96,7 +94,7 @@ class Custom(FeatureMap):
 
     def for_dimension(self, dim: int) -> Self:
         if self.dim is None:
-            return type(self)(self.fn.fn, self.params, dim=dim, size=self.given_size)
+            return type(self)(self.fn, self.params, dim=dim, size=self.given_size)
         return super().for_dimension(dim)
 
     def _apply(self, observation: Array) -> Array:

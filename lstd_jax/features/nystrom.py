@@ -3,7 +3,6 @@
 from typing import ClassVar, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -11,6 +10,7 @@ from lstd_jax.core.arguments import Numbers, as_rows
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
@@ -75,9 +75,7 @@ class Nystrom(FeatureMap):
         if not len(points):
             raise ValueError("states is empty, so there is nothing to choose centres from")
         empty = Dictionary.empty(points, checked_capacity(capacity))
-        return cls(
-            kernel, _filled(empty, kernel, points, offered, checked_novelty(kernel, novelty))
-        )
+        return cls(*_filled(empty, kernel, points, offered, checked_novelty(kernel, novelty)))
 
     @property
     def centers(self) -> Float[Array, "capacity dim"]:
@@ -120,11 +118,12 @@ class Nystrom(FeatureMap):
         return self.kernel.valid()
 
 
-@jax.jit
+@jit
 def _filled(
     empty: Dictionary, kernel: Kernel, points: Array, offered: Array, novelty: Array
-) -> Dictionary:
+) -> tuple[Kernel, Dictionary]:
+    """The kernel, which a user's variables then no longer change, and its dictionary."""
     dictionary, _ = empty.extended(kernel, points, offered, novelty)
     hopeless = offered.any() & (dictionary.size == 0) & (dictionary.fault == Status.OK)
     fault = most_severe(dictionary.fault, flag(Status.INVALID, hopeless))
-    return eqx.tree_at(lambda each: each.fault, dictionary, fault)
+    return kernel, eqx.tree_at(lambda each: each.fault, dictionary, fault)

@@ -15,6 +15,7 @@ import lstd_jax as lj
 from lstd_jax.core.float64 import float32_parts, has_float64
 from lstd_jax.core.stored import CLASSES
 from lstd_jax.core.tracing import Function
+from lstd_jax.core.user_code import forgetting_traces
 from lstd_jax.envs import Env
 from lstd_jax.io.migrations import VERSION, regrouped
 from lstd_jax.io.migrations.records import Record
@@ -105,7 +106,7 @@ class Encoder:
         return node
 
     def _supplied(self, obj: Any) -> dict[str, Any]:
-        leaves, structure = jax.tree.flatten(obj, is_leaf=_is_state)
+        leaves, structure = jax.tree.flatten(forgetting_traces(obj), is_leaf=_is_state)
         ours = type(obj).__module__.startswith("lstd_jax.") and not isinstance(obj, Function | Env)
         if ours or (jax.tree_util.treedef_is_leaf(structure) and leaves and not callable(obj)):
             raise ValueError(
@@ -139,7 +140,7 @@ def _record(obj: Any) -> Any:
 
 def field_names(cls: Any) -> list[str]:
     """What is stored of a class."""
-    return [field.name for field in dataclasses.fields(cls)]
+    return [field.name for field in dataclasses.fields(cls) if field.init]
 
 
 def decode(

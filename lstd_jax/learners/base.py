@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -21,6 +20,7 @@ from lstd_jax.core.status import most_severe
 from lstd_jax.core.time_major import warn_if_out_of_order
 from lstd_jax.core.tracing import Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import filter_jit, jit, one_call
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import Stream, is_off_policy
 from lstd_jax.linalg.devices import per_device
@@ -60,6 +60,7 @@ class Learner(Jittable, Generic[State]):
     """
 
     gamma: eqx.AbstractVar[Float[Array, ""]]
+    _user_methods: ClassVar[tuple[str, ...]] = ("init", "update", "solve", "predict", "variance")
     on_policy_only: ClassVar[bool] = False
     mergeable: ClassVar[bool] = False
     """Whether the learner has `merge` and `all_reduce`."""
@@ -100,7 +101,7 @@ def _cannot_merge(learner: Learner[Any]) -> ValueError:
     )
 
 
-@eqx.filter_jit
+@filter_jit
 def _fit(learner: Learner[Any], data: Transitions) -> ValueFunction:
     return learner.solve(learner.update(learner.init(data), data))
 
@@ -127,6 +128,7 @@ class StreamLearner(Learner[State]):
         """Whether the learner's traced settings are in range."""
         return settings_hold(self)
 
+    @one_call()
     def fit(self, data: Transitions) -> ValueFunction:
         return self.solve(self.update(self.init(require_rows(data)), data))
 
@@ -139,7 +141,7 @@ class StreamLearner(Learner[State]):
         return None
 
 
-@jax.jit
+@jit
 def _init(learner: StreamLearner[State], *sample: Array) -> State:
     init = in_float64(learner._init, sample[0].dtype) if learner._in_float64 else learner._init
     return varying_like(init(*sample), learner, sample)
@@ -154,13 +156,14 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
     """
 
     def decorate(method: Any) -> Any:
-        @jax.jit
+        @jit
         @per_device
         def update(self: Any, state: Any, data: Transitions) -> Any:
             run = in_float64(method, self._dtype_of(state)) if self._in_float64 else method
             return run(self, *varying_like((state, data), self))
 
         @functools.wraps(method)
+        @one_call()
         def call(self: Any, state: Any, data: Transitions) -> Any:
             data = _replaced(require_rows(data), {"action": None})
             if self.on_policy_only:

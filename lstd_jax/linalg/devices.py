@@ -92,24 +92,6 @@ def at_full_precision(fn: Fn) -> Fn:
     return call  # type: ignore[return-value]
 
 
-def methods_at_full_precision(cls: type, *names: str) -> None:
-    """`at_full_precision` for these methods, where a user's subclass defines or inherits them."""
-
-    def inherited(name: str) -> Callable[..., Any]:
-        return lambda self, *given, **named: getattr(super(cls, self), name)(*given, **named)
-
-    for name in names:
-        own, method = vars(cls).get(name), getattr(cls, name, None)
-        if not callable(method) or getattr(method, "__module__", "").startswith("lstd_jax."):
-            continue
-        if own is None:
-            setattr(cls, name, at_full_precision(inherited(name)))
-        elif isinstance(own, staticmethod | classmethod):
-            setattr(cls, name, type(own)(at_full_precision(own.__func__)))
-        elif hasattr(own, "__get__"):
-            setattr(cls, name, at_full_precision(own))
-
-
 def _evaluate(*operands: Array, jaxpr: Any, for_cpu: bool, retrace: Any) -> list[Array]:
     if on_cpu() == for_cpu:
         return jaxpr_as_fun(jaxpr)(*operands)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from lstd_jax.control.action_values import ActionValue
 from lstd_jax.core.arguments import floats, is_traced, require_key
 from lstd_jax.core.stored import stored_as
-from lstd_jax.core.tracing import Function, Jittable
+from lstd_jax.core.tracing import Jittable, as_jittable
 from lstd_jax.features.base import FeatureMap
 
 _ROWS_AT_ONCE = 1024
@@ -91,7 +91,7 @@ class Target(Jittable):
             )
         self.key = jax.random.key(0) if key is None else key
         require_key(self.key)
-        self.policy = policy if isinstance(policy, Jittable) else Function("target", policy)
+        self.policy = as_jittable("target", policy)
         self.num_actions = num_actions
         if self.is_drawn and not _takes_two_arguments(policy):
             raise ValueError(
@@ -102,13 +102,13 @@ class Target(Jittable):
     @property
     def is_drawn(self) -> bool:
         """Whether its actions must be drawn, for want of `probabilities` to average over."""
-        return not hasattr(self._given, "probabilities")
+        return not hasattr(self.policy, "probabilities")
 
     def at(self, states: Float[Array, "rows dim"], draw: Array) -> Choices:
         """Its choices at each state. Those that are drawn take a key from their number `draw`."""
         if self.is_drawn:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(self.key, draw)
-            actions = jnp.asarray(jax.vmap(self._given)(keys, states))
+            actions = jnp.asarray(jax.vmap(self.policy)(keys, states))
             if self.num_actions is not None and actions.size != len(states):
                 raise ValueError(
                     f"target must choose one whole number, as num_actions is given, but chose an "
@@ -116,7 +116,7 @@ class Target(Jittable):
                 )
             return Choices.certain(actions, self.num_actions, states.dtype)
 
-        shares = jax.vmap(lambda x: floats("probabilities", self._given.probabilities(x)))(states)
+        shares = jax.vmap(lambda x: floats("probabilities", self.policy.probabilities(x)))(states)
         if shares.ndim != 2 or self.num_actions not in (None, shares.shape[1]):
             raise ValueError(
                 f"target gives probabilities of shape {shares.shape[1:]}, but must give one for "
@@ -126,10 +126,6 @@ class Target(Jittable):
         return Choices(
             shares.astype(states.dtype), None if self.num_actions else numbers[..., None]
         )
-
-    @property
-    def _given(self) -> Any:
-        return self.policy.fn if isinstance(self.policy, Function) else self.policy
 
 
 def _takes_two_arguments(function: Any) -> bool:

@@ -14,6 +14,7 @@ from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.time_major import warn_if_out_of_order
 from lstd_jax.core.tracing import Function, Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import jit
 from lstd_jax.learners.base import Learner
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import eligibility_traces, td_error
@@ -140,7 +141,7 @@ class Scorer(Jittable):
         zero = jnp.zeros(1, data.reward.dtype)
         return self.squared_errors(block, (zero, zero))[0]
 
-    @jax.jit
+    @jit
     @per_device
     def add(self, sums: _Sums, stream: Stream, data: Transitions) -> tuple[_Sums, Stream]:
         """The sums after more transitions."""
@@ -152,7 +153,7 @@ class Scorer(Jittable):
 
         return scan_blocks(add_block, sums, stream, data, self)
 
-    @jax.jit
+    @jit
     def mean(self, sums: _Sums, stream: Stream) -> tuple[Float[Array, ""], Int[Array, ""]]:
         """The score of the transitions so far, and its status."""
         squares, evidence, weight = sums.totals

@@ -11,9 +11,9 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lstd_jax.core.arguments import numeric
+from lstd_jax.core.fingerprint import calls_untraced_code, fingerprint
 from lstd_jax.sweeps.axes import Axes, require_name
 from lstd_jax.sweeps.devices import gather
-from lstd_jax.sweeps.fingerprint import calls_untraced_code, fingerprint
 
 _LEAST_DATA = 2**14
 _NOT_CONCRETE = (

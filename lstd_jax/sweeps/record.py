@@ -14,8 +14,8 @@ import numpy as np
 import optax
 
 import lstd_jax
+from lstd_jax.core.fingerprint import fingerprint
 from lstd_jax.sweeps.axes import Axes
-from lstd_jax.sweeps.fingerprint import fingerprint
 from lstd_jax.sweeps.program import Run
 
 FORMAT = "lstd_jax sweep"

@@ -13,10 +13,10 @@ import xarray as xr
 from tqdm.auto import tqdm
 
 from lstd_jax.core.arguments import ZERO_TO_ONE, count
+from lstd_jax.core.fingerprint import fingerprint
 from lstd_jax.sweeps import devices, pool
 from lstd_jax.sweeps.axes import Axes, require_room
 from lstd_jax.sweeps.chunking import compile_to_fit
-from lstd_jax.sweeps.fingerprint import fingerprint
 from lstd_jax.sweeps.folder import Folder
 from lstd_jax.sweeps.program import Program, Run, common_outputs
 from lstd_jax.sweeps.recheck import Recheck

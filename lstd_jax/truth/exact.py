@@ -11,6 +11,7 @@ from lstd_jax.core.arguments import Numbers, floats, real
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.tracing import Jittable
+from lstd_jax.core.user_code import jit
 from lstd_jax.envs.base.finite_task import FiniteTask
 from lstd_jax.envs.base.standard import standard_policies
 from lstd_jax.features.base import FeatureMap
@@ -166,24 +167,24 @@ class Exact(Jittable):
         return array.ravel()
 
 
-@jax.jit
+@jit
 def _indices(env: FiniteTask, states: Array) -> Array:
     return env.lattice.index(states)
 
 
-@jax.jit
+@jit
 def _restrict(chain: finite.Chain, kept: Array) -> finite.Chain:
     """The chain without some terminal states. Steps into them have probability 0 already."""
     successor = jnp.searchsorted(kept, chain.successor[kept]).clip(max=len(kept) - 1)
     return finite.Chain(successor, chain.probability[kept], chain.reward[kept], chain.reach)
 
 
-@jax.jit
+@jit
 def _visits(env: FiniteTask, chain: finite.Chain, kept: Array) -> Float[Array, " states"]:
     return finite.distribution(chain, env.start_distribution(), env.max_steps)[kept]
 
 
-@jax.jit
+@jit
 def _bellman_error(exact: Exact, estimates: Array) -> Float[Array, " states"]:
     return finite.backup(exact._chain, estimates, exact.gamma) - estimates
 
@@ -195,7 +196,7 @@ def _basis(
 
     Working in these keeps the features' condition number from being squared.
     """
-    table = jnp.where(features.in_use, features(exact.states), 0)
+    table = features(exact.states)
     # Any basis of the span gives the same answers, so the choice needs no derivative.
     weighted = jax.lax.stop_gradient(jnp.sqrt(exact.distribution)[:, None] * table)
     weighted = jnp.where(jnp.isfinite(weighted), weighted, 0)
@@ -208,7 +209,7 @@ def _basis(
     return product(table, weights), weights, null
 
 
-@jax.jit
+@jit
 def _mspbe(exact: Exact, features: FeatureMap, estimates: Array) -> Float[Array, ""]:
     basis, _, null = _basis(exact, features)
     tests = basis.T * exact.distribution
@@ -218,7 +219,7 @@ def _mspbe(exact: Exact, features: FeatureMap, estimates: Array) -> Float[Array,
     return jnp.where(features.status == Status.INVALID, jnp.nan, error)
 
 
-@jax.jit
+@jit
 def _fixed_point(exact: Exact, features: FeatureMap, trace_decay: Array) -> ValueFunction:
     chain, gamma = exact._chain, exact.gamma
     basis, weights, null = _basis(exact, features)

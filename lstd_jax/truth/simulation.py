@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -11,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from lstd_jax.core.arguments import Numbers, count, is_traced, require_key
 from lstd_jax.core.settings import GAMMA
 from lstd_jax.core.tracing import select
+from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.states import as_states
 from lstd_jax.envs.base.stepping import act, as_policy, observe, step
@@ -83,7 +83,7 @@ class _Lane(NamedTuple):
     squares: Float[Array, ""]
 
 
-@eqx.filter_jit
+@filter_jit
 def _estimate(
     key: PRNGKeyArray, env: Env, policy: Any, starts: Any, gamma: Array, episodes: int
 ) -> tuple[Array, Array, Bool[Array, " states"]]:

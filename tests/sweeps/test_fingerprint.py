@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lstd_jax.sweeps.fingerprint import calls_untraced_code, fingerprint
+from lstd_jax.core.fingerprint import calls_untraced_code, fingerprint
 
 
 def of(fn):

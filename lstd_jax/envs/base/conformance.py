@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from lstd_jax.core import arguments
+from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base import stepping
 from lstd_jax.envs.base.env import Env
 
@@ -127,7 +128,7 @@ def _behaviour(env: Env, policy: Any) -> Iterator[str]:
         )
 
 
-@eqx.filter_jit
+@filter_jit
 def _short_runs(env: Env, policy: Any, keys: PRNGKeyArray) -> tuple[Array, Array]:
     def transition(
         current: stepping.EpisodeState, key: PRNGKeyArray

@@ -1,7 +1,7 @@
 """What an environment must provide."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -45,6 +45,8 @@ class Env(Jittable):
         def bounds(self) -> Bounds: ...
         @property
         def max_steps(self) -> int | None: ...
+
+    _user_methods: ClassVar[tuple[str, ...]] = ("reset", "step", "observe")
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> Any:

@@ -2,15 +2,15 @@
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import Bounds, Numbers, real
+from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.lattice import Lattice, TableFeatures, TablePolicy
 from lstd_jax.envs.base.standard import evaluated_policy
@@ -51,6 +51,12 @@ class FiniteTask(Env):
         def terminal(self) -> Sequence[int]: ...
         @property
         def num_actions(self) -> int: ...
+
+    _user_methods: ClassVar[tuple[str, ...]] = (
+        *Env._user_methods,
+        "outcomes",
+        "start_distribution",
+    )
 
     @abc.abstractmethod
     def outcomes(self, index: Int[Array, ""], action: Int[Array, ""]) -> Outcomes:
@@ -145,7 +151,7 @@ class FiniteTask(Env):
         chosen = slice(self.starts.start, self.starts.stop)
         return jnp.zeros(self.lattice.size).at[chosen].set(1 / len(self.starts))
 
-    @eqx.filter_jit
+    @filter_jit
     def model(self) -> finite.Model:
         """The dynamics as tables, for the exact methods."""
         index, actions = self._indices(), jnp.arange(self.num_actions)
@@ -159,13 +165,13 @@ class FiniteTask(Env):
 
     def chain(self, policy: Any) -> finite.Chain:
         """The dynamics under a policy, for the exact methods."""
-        if not hasattr(as_policy(self, policy), "probabilities"):
+        if not hasattr(given := as_policy(self, policy), "probabilities"):
             raise ValueError(
                 "exact methods need a policy with a probabilities(observation) method; "
                 "env.table_policy(array) makes one"
             )
         self._require_solvable()
-        chain = _chain(self, policy)
+        chain = _chain(self, given)
         unless_nan(
             chain.reward, "the policy's probabilities must not be negative and must sum to 1"
         )
@@ -210,7 +216,7 @@ def draw(key: PRNGKeyArray, probability: Float[Array, " outcomes"]) -> Int[Array
     return jnp.argmax(cumulative > jax.random.uniform(key, dtype=jnp.float32) * cumulative.max())
 
 
-@eqx.filter_jit
+@filter_jit
 def _chain(task: FiniteTask, policy: Any) -> finite.Chain:
     table = jnp.asarray(jax.vmap(policy.probabilities)(task.all_states()), float)
     if table.shape[1:] != (task.num_actions,):

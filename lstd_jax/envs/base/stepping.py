@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import floats
-from lstd_jax.core.tracing import select
+from lstd_jax.core.tracing import as_jittable, select
 from lstd_jax.envs.base.env import Env
 from lstd_jax.policies import Uniform
 
@@ -45,7 +45,7 @@ def as_policy(env: Env, policy: Callable[..., Any] | None) -> Any:
     theirs = getattr(policy, "num_actions", None)
     if isinstance(theirs, int) and theirs != env.num_actions:
         raise ValueError(f"policy has {theirs} actions, but the environment has {env.num_actions}")
-    return policy
+    return as_jittable("policy", policy)
 
 
 def reset(key: PRNGKeyArray, env: Env) -> Any:

@@ -13,6 +13,7 @@ from lstd_jax.core.float64 import via_float64
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.status import is_usable
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.weights import encode_in_use
@@ -48,7 +49,7 @@ class BayesianLearner(Float64Learner[Any]):
         features = self.features.for_dimension(points.shape[-1])
         return map_points(_variance, (features, self._usable_root(state)), points)
 
-    @jax.jit
+    @jit
     def _usable_root(self, state: Any) -> Float[Array, "m m"]:
         features, dtype = self._features_for(state), self._dtype_of(state)
         triangle = via_float64(self._precision_root, dtype)(state, features)
@@ -58,7 +59,7 @@ class BayesianLearner(Float64Learner[Any]):
         return "trajectories", f"{type(self).__name__} is unbiased only on long runs", "use lj.LSTD"
 
 
-@jax.jit
+@jit
 def _variance(fit: tuple[FeatureMap, Array], points: Float[Array, "rows dim"]) -> Array:
     features, triangle = fit
 

@@ -23,6 +23,7 @@ from lstd_jax.core.status import is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import followed, is_users, jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import (
@@ -106,6 +107,11 @@ class GradientLearner(StreamLearner[GradientState]):
     optimizer: Optimizer = eqx.field(static=True)
     _carries: ClassVar[tuple[str, ...]] = ()
     _stepwise: ClassVar[bool] = True
+    _user_methods: ClassVar[tuple[str, ...]] = (
+        *StreamLearner._user_methods,
+        "_directions",
+        "_advance",
+    )
 
     def __init__(
         self,
@@ -121,6 +127,10 @@ class GradientLearner(StreamLearner[GradientState]):
         self.gamma, self.trace_decay, self.optimizer = gamma, trace_decay, optimizer
         self.step_size = checked_step_size(step_size, optimizer)
         self.initial_weights = checked_initial_weights(initial_weights, self.features)
+
+    @property
+    def _has_user_code(self) -> bool:  # type: ignore[override]
+        return is_users(self.optimizer)
 
     def _directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
         """Which way each vector should move: plain SGD adds this times its step size."""
@@ -141,13 +151,14 @@ class GradientLearner(StreamLearner[GradientState]):
         learn = functools.partial(self._learn, self._features_for(state))
         return GradientState(*scan_steps(learn, state.iterate, state.stream, data, self))
 
-    @jax.jit
+    @jit
     def solve(self, state: GradientState) -> ValueFunction:
         return value_function(self, self._features_for(state), state.stream, state.iterate.weights)
 
     def predict(self, state: GradientState, observations: Numbers) -> Float[Array, "..."]:
         return map_points(_predict, (self, state), self._features_for(state).points(observations))
 
+    @followed
     def _begin(self, weights: Vector) -> Any:
         zeros = jnp.zeros_like(weights)
         vectors = (weights, *[zeros for _ in self._step_sizes[1:]])
@@ -176,6 +187,7 @@ class GradientLearner(StreamLearner[GradientState]):
         # An optimizer with momentum would move even on the zero update of a padding row.
         return select(row.weight != 0, self._advance(iterate, step, row), iterate)
 
+    @followed
     def _advance(self, iterate: Iterate, step: Step, row: TransitionBlock) -> Iterate:
         """The iterate after a transition that is not padding."""
         moved = [
@@ -243,7 +255,7 @@ def _change(
     return change.astype(vector.dtype), tuple(new.astype(x.dtype) for new, x in pairs)
 
 
-@jax.jit
+@jit
 def _predict(run: tuple[GradientLearner, GradientState], points: Float[Array, "rows dim"]) -> Array:
     learner, state = run
     features = learner._features_for(state).for_dimension(points.shape[-1])

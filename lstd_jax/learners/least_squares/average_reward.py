@@ -16,6 +16,7 @@ from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.centered import Centered
 from lstd_jax.features.custom import Features, as_features
@@ -196,7 +197,7 @@ class _Passes(Float64Learner[_State]):
         # No policy earns that. The correction has magnified something, and so its rounding too.
         return found.singular_if(abs(state.means.gain(found)) > 2 * state.means.largest_reward)
 
-    @jax.jit
+    @jit
     def result(self, state: _State) -> AverageReward:
         features, dtype = self._features_for(state), self._dtype_of(state)
 

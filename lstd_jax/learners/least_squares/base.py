@@ -16,6 +16,7 @@ from lstd_jax.core.axes import from_shard, last_shard, stacked, varying_like
 from lstd_jax.core.float64 import in_float64, via_float64
 from lstd_jax.core.status import Status
 from lstd_jax.core.tracing import select
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.float64 import Float64Learner
@@ -37,7 +38,7 @@ class SummingLearner(Float64Learner[State]):
         prior = checked_weights("prior", self.prior, features)
         return solve(state.sums, features, self.ridge, dtype, prior)
 
-    @jax.jit
+    @jit
     def statistics(self, state: State) -> tuple[Float[Array, "m m"], Float[Array, " m"]]:
         """The sums A and b of (A + ridge·I)·β = b, for the features as given and with no ridge.
 
@@ -177,7 +178,7 @@ class SummingLearner(Float64Learner[State]):
         return varying_like(dataclasses.replace(state, **fields, **own))
 
 
-@functools.partial(jax.jit, static_argnums=0, static_argnames="axis_name")
+@functools.partial(jit, static_argnums=0, static_argnames="axis_name")
 def _compiled(method: Any, learner: Any, *states: Any, **axis_name: Hashable) -> Any:
     method = functools.partial(method, **axis_name)
     return in_float64(method, learner._dtype_of(states[0]))(learner, *states)

@@ -17,6 +17,7 @@ from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import in_any_run
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import jit
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity, novelty_threshold
 from lstd_jax.features.nystrom import Nystrom
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
@@ -155,7 +156,7 @@ class LSSVM(StreamLearner[LSSVMState]):
             (0, state),
         )[1]
 
-    @jax.jit
+    @jit
     def solve(self, state: LSSVMState) -> ValueFunction:
         self._require_own(state)
         regression, dictionary = state.regression, state.dictionary
@@ -291,7 +292,7 @@ class LSSVM(StreamLearner[LSSVMState]):
             )
 
 
-@jax.jit
+@jit
 def _variance(fit: tuple[ValueFunction, OnlineRidge], points: Float[Array, "rows dim"]) -> Array:
     value, regression = fit
     features = value.features.for_dimension(points.shape[-1])
