@@ -64,15 +64,6 @@ class Dictionary(eqx.Module):
         """ψ(x)."""
         return product(self.similarities(kernel, x), self.inverse.astype(x.dtype))
 
-    def contradicts(self, kernel: Kernel) -> Bool[Array, ""]:
-        """Whether L came from another kernel, by the first column of LLᵀ, which costs O(m).
-
-        The margin of 1% is for a user's kernel, which may round differently in each program.
-        """
-        recorded = jnp.where(self.in_use, self.lower[:, 0] * self.lower[0, 0], 0)
-        gap = jnp.where(self.in_use, kernel(self.centers, self.centers[0]) - recorded, 0)
-        return jnp.max(jnp.abs(gap)) > 0.01 * jnp.max(jnp.abs(recorded))
-
     def extended(
         self,
         kernel: Kernel,

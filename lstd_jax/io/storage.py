@@ -5,7 +5,6 @@ import math
 import os
 import warnings
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from lstd_jax.io import archive, atomic
 from lstd_jax.io.encoding import Code, Encoder, build, decode
 from lstd_jax.io.migrations import VERSION, migrated
 from lstd_jax.io.migrations.records import map_records
+from lstd_jax.io.witnesses import parts, require_same_code, witnesses
 from lstd_jax.learners.blocks import Stream
 
 __all__ = ["load", "save"]
@@ -43,6 +43,7 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     Raises:
         ValueError: If the object cannot be stored or is too large, or if this is called under `jit`
             or `vmap`.
+        FileExistsError: If `path` is a file that `save` did not write.
 
     Example:
         >>> import lstd_jax as lj
@@ -67,6 +68,7 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
         "version": VERSION,
         "arrays": [{"shape": array.shape, "dtype": array.dtype.name} for array in arrays],
         "supplied": [code.describe() for code in encoder.code],
+        "witnesses": witnesses(obj) if encoder.code else [],
         "object": tree,
     }
 
@@ -78,6 +80,7 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
         )
 
     target = Path(path).expanduser().resolve()
+    _require_ours(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     with (
         atomic.replacing(target, target.with_name(".unfinished-*")) as unfinished,
@@ -103,8 +106,9 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
         The saved object.
 
     Raises:
-        ValueError: If the file is damaged, is from a newer release, needs `like`, or holds a
-            learner's state in float64 while JAX is in float32.
+        ValueError: If the file is damaged, is from a newer release, needs `like` or was
+            saved with other code than that, or holds a learner's state in float64 while JAX is in
+            float32.
 
     Example:
         >>> import jax.numpy as jnp
@@ -141,9 +145,19 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
             records = decode(manifest["object"], array, code, manifest["version"])
             obj = map_records(build, migrated(records, manifest["version"]))
     _check_features(obj)
+    require_same_code(obj, manifest.get("witnesses", []))
     if np.dtype(np.float64) in for_jax:
         _check_precision(obj, path)
     return obj
+
+
+def _require_ours(path: Path) -> None:
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with path.open("rb") as file:
+        start = file.read(128)
+    if _MANIFEST.encode() + b'{"format": "lstd_jax"' not in start:
+        raise FileExistsError(f"{path} was not written by lj.save; move it, or use another name")
 
 
 def _read_manifest(file: zipfile.ZipFile, path: Path) -> dict[str, Any]:
@@ -191,18 +205,9 @@ def _supply(wanted: list[tuple[str, int]], like: Any, version: int) -> list[Code
     return [offered[kind].pop(0) for kind in kinds]
 
 
-def _parts(obj: Any, kind: Any) -> Iterator[Any]:
-    """The parts of this kind. Dicts are opened here, as JAX needs keys that it can sort."""
-    for leaf in jax.tree.leaves(obj, is_leaf=lambda part: isinstance(part, kind | dict)):
-        if isinstance(leaf, dict):
-            yield from _parts(list(leaf.items()), kind)
-        elif isinstance(leaf, kind):
-            yield leaf
-
-
 def _check_features(obj: Any) -> None:
     """As far as shapes can tell, `like` gave the function that was saved."""
-    for saved in _parts(obj, Custom):
+    for saved in parts(obj, lambda part: isinstance(part, Custom)):
         if saved.dim is not None and not jax.tree.leaves(saved):
             capacity = Custom(saved.fn.fn, saved.params, dim=saved.dim).capacity
             if capacity != saved.capacity:
@@ -216,6 +221,6 @@ def _check_precision(obj: Any, path: Path) -> None:
     if not has_float64():
         cause = f"{path} was saved in float64, but JAX is in float32"
         remedy = 'call jax.config.update("jax_enable_x64", True) first'
-        if list(_parts(obj, Stream)):
+        if list(parts(obj, lambda part: isinstance(part, Stream))):
             raise ValueError(f"{cause}, in which the learner cannot continue; {remedy}")
         warnings.warn(f"{cause}, so values lose digits; to keep them, {remedy}", stacklevel=3)

@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
@@ -22,7 +23,9 @@ from lstd_jax.core.tracing import Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.core.user_code import filter_jit, jit, one_call
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.features.witness import Witness, witness_of_features
 from lstd_jax.learners.blocks import Stream, is_off_policy
+from lstd_jax.learners.provenance import POINTS, Mismatches, Provenance, refuse
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.linalg.loops import piece_length
 from lstd_jax.value import ValueFunction
@@ -117,6 +120,8 @@ class StreamLearner(Learner[State]):
     _in_float64: ClassVar[bool] = False
     _stepwise: ClassVar[bool] = False
     """Whether transitions go in one after another, so that a row of padding takes a step."""
+    _fixed: ClassVar[tuple[str, ...]] = ("gamma", "trace_decay", "forgetting")
+    """The settings that a state depends on, of which it has a `provenance`."""
 
     @abc.abstractmethod
     def _init(self, states: Float[Array, "rows dim"], weight: Float[Array, " rows"]) -> State: ...
@@ -132,6 +137,31 @@ class StreamLearner(Learner[State]):
     def fit(self, data: Transitions) -> ValueFunction:
         return self.solve(self.update(self.init(require_rows(data)), data))
 
+    def _witness(self: Any, state: Any, points: Float[Array, "points dim"]) -> Witness:
+        """What tells these features from others."""
+        return witness_of_features(self._features_for(state), points)
+
+    def _compared(self: Any, state: Any, states: Array, offered: Array) -> tuple[Any, Mismatches]:
+        """The state with its provenance up to date, and `INVALID` if it is not this learner's."""
+        if getattr(state, "provenance", None) is None:
+            return state, jnp.int32(0)
+        owners = {"size": getattr(self, "features", None)}
+        settings = {name: getattr(owners.get(name, self), name, np.nan) for name in self._fixed}
+        provenance, mismatches = state.provenance.compared(
+            {name: -1 if x is None else x for name, x in settings.items()},
+            functools.partial(self._witness, state),
+            states,
+            offered,
+        )
+        stream = state.stream.requiring(mismatches == 0)
+        state = dataclasses.replace(state, stream=stream, provenance=provenance)
+        return varying_like(state), mismatches
+
+    def _verified(self, state: Any, places: int = POINTS) -> tuple[Any, Mismatches]:
+        """`_compared`, with nothing to record."""
+        points = getattr(getattr(state, "provenance", None), "points", np.zeros(POINTS))
+        return self._compared(state, points[:places], jnp.zeros(places, bool))
+
     def _need_for_order(self) -> tuple[str, ...] | None:
         """If the transitions must come in time order, the words for `warn_if_out_of_order`."""
         if getattr(self, "emphatic", False):
@@ -144,7 +174,34 @@ class StreamLearner(Learner[State]):
 @jit
 def _init(learner: StreamLearner[State], *sample: Array) -> State:
     init = in_float64(learner._init, sample[0].dtype) if learner._in_float64 else learner._init
-    return varying_like(init(*sample), learner, sample)
+    state: Any = init(*sample)
+    if getattr(state, "provenance", False) is None:
+        state = dataclasses.replace(state, provenance=Provenance.empty(sample[0]))
+    return varying_like(state, learner, sample)
+
+
+def unrecorded(state: State) -> State:
+    """A state that only one learner will ever see, without what it would cost to check that."""
+    is_optional = isinstance(getattr(state, "provenance", None), Provenance)
+    is_optional = is_optional and state.provenance.steps is None  # type: ignore[attr-defined]
+    return dataclasses.replace(state, provenance=None) if is_optional else state  # type: ignore[type-var]
+
+
+def compiled_reading(method: Update) -> Update:
+    """Compile a method that reads a state, such as `solve`, and refuse another learner's state."""
+
+    @jit
+    def read(self: Any, state: Any) -> tuple[Any, Mismatches]:
+        state, mismatches = self._verified(state)
+        return method(self, state), mismatches
+
+    @functools.wraps(method)
+    def call(self: Any, state: Any) -> Any:
+        result, mismatches = read(self, state)
+        refuse(mismatches)
+        return result
+
+    return call  # type: ignore[return-value]
 
 
 def compiled_update(**neutral: float) -> Callable[[Update], Update]:
@@ -156,11 +213,17 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
     """
 
     def decorate(method: Any) -> Any:
-        @jit
+        @functools.partial(jit, static_argnames=["idle", "places"])
         @per_device
-        def update(self: Any, state: Any, data: Transitions) -> Any:
+        def update(
+            self: Any, exact: Any, state: Any, data: Transitions, *, idle: Any, places: int
+        ) -> tuple[Any, Mismatches]:
             run = in_float64(method, self._dtype_of(state)) if self._in_float64 else method
-            return run(self, *varying_like((state, data), self))
+            lean = _replaced(self, dict.fromkeys(idle) | exact)
+            after = run(lean, *varying_like((state, data), self))
+            if getattr(state, "provenance", None) is not None and after.provenance is None:
+                after = dataclasses.replace(after, provenance=state.provenance)
+            return self._compared(after, *_states_of(data, places))
 
         @functools.wraps(method)
         @one_call()
@@ -168,15 +231,16 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
             data = _replaced(require_rows(data), {"action": None})
             if self.on_policy_only:
                 _refuse_ratios(self, data)
-            idle = {name: None for name, x in neutral.items() if _is(getattr(self, name, None), x)}
+            idle = tuple(name for name, x in neutral.items() if _is(getattr(self, name, None), x))
             exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
-            self = _replaced(self, idle | exact)
+            learn = functools.partial(update, self, exact, idle=idle)
             if not is_eager(self, state, data):
-                return update(self, state, data)
+                return learn(state, data, places=1 if len(data) == 1 else POINTS)[0]
             if need := self._need_for_order():
                 warn_if_out_of_order(data, *need)
             for piece in pieces(data, data.state.shape[1], piece_length(stepwise=self._stepwise)):
-                state = update(self, state, piece)
+                state, mismatches = learn(state, piece, places=POINTS)
+            refuse(mismatches)
             return state
 
         return call
@@ -216,6 +280,17 @@ def _sample_of(data: Transitions | Numbers, most: int) -> tuple[Array, Array]:
     states, weight = xp.asarray(states)[every], xp.asarray(weight)[every]
     spare = (0, most - len(states))
     return xp.pad(states, [spare, (0, 0)]), xp.pad(weight, spare)
+
+
+def _states_of(data: Transitions, most: int) -> tuple[Array, Bool[Array, " most"]]:
+    """`most` states from the first weighted transition to the last, and which ones are such."""
+    live = data.weight != 0
+    if len(data) <= 1:
+        spare = (0, most - len(data))
+        return jnp.pad(data.state, [spare, (0, 0)]), jnp.pad(live, spare)
+    first, last = live.argmax(), len(data) - 1 - live[::-1].argmax()
+    rows = first + jnp.arange(most) * jnp.maximum((last - first) // (most - 1), 1)
+    return data.state[jnp.minimum(rows, last)], (rows <= last) & live[jnp.minimum(rows, last)]
 
 
 def value_function(

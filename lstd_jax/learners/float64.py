@@ -8,7 +8,6 @@ import jax
 
 from lstd_jax.core.arguments import MAX_CAPACITY
 from lstd_jax.core.float64 import Wide, callers_precision, via_float64
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners import base
 from lstd_jax.learners.solve import Solution
@@ -25,7 +24,7 @@ class Float64Learner(base.StreamLearner[base.State]):
     @abc.abstractmethod
     def _solve(self, state: Any, features: FeatureMap, dtype: Any) -> Solution: ...
 
-    @jit
+    @base.compiled_reading
     def solve(self, state: Any) -> ValueFunction:
         features, dtype = self._features_for(state), self._dtype_of(state)
         solution = via_float64(self._solve, dtype)(state, features, dtype)

@@ -7,15 +7,15 @@ run `python tests/stored/make.py`. A migration sees records alone, so it never h
 from collections.abc import Iterator
 from typing import Any
 
-from lstd_jax.io.migrations import version_1, version_2
+from lstd_jax.io.migrations import version_1, version_2, version_3
 from lstd_jax.io.migrations.records import Record, map_records
 
-VERSION = 3
+VERSION = 4
 
 
 def migrated(tree: Any, version: int) -> Any:
     """The records of a file of this version, as the current version would have them."""
-    for older in [version_1, version_2][version - 1 :]:
+    for older in [version_1, version_2, version_3][version - 1 :]:
         tree = map_records(older.upgraded, tree)
     return tree
 

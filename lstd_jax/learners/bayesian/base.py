@@ -15,6 +15,7 @@ from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.status import is_usable
 from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.learners.base import compiled_reading
 from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.weights import encode_in_use
 
@@ -49,7 +50,7 @@ class BayesianLearner(Float64Learner[Any]):
         features = self.features.for_dimension(points.shape[-1])
         return map_points(_variance, (features, self._usable_root(state)), points)
 
-    @jit
+    @compiled_reading
     def _usable_root(self, state: Any) -> Float[Array, "m m"]:
         features, dtype = self._features_for(state), self._dtype_of(state)
         triangle = via_float64(self._precision_root, dtype)(state, features)

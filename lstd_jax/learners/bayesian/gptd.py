@@ -19,6 +19,7 @@ from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.noise import PendingEquation, decorrelate
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import td_features
+from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.linalg.products import as_summed
@@ -34,6 +35,7 @@ class GPTDState(eqx.Module):
     sums: Sums
     pending: PendingEquation
     stream: Stream
+    provenance: Provenance | None = None
 
     def completed(self) -> Sums:
         """All the equations, if no step follows."""

@@ -24,6 +24,7 @@ from lstd_jax.learners.bayesian.drift import drifted
 from lstd_jax.learners.bayesian.noise import PendingEquation
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import root, td_features
+from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.solve import Solution
 from lstd_jax.learners.weights import encode_in_use
 from lstd_jax.linalg.solve import has_lost_pivot
@@ -46,6 +47,7 @@ class KTDState(eqx.Module):
     factor: Float[Array, "m m+1"]
     pending: PendingEquation
     stream: Stream
+    provenance: Provenance | None = None
 
     def completed(self) -> Float[Array, "m m+1"]:
         """The factor of all the equations, if no step follows."""
@@ -89,6 +91,7 @@ class KTD(BayesianLearner):
     drift: Annotated[Any, Setting("drift", NON_NEGATIVE)]
     _state_type: ClassVar[type] = KTDState
     _stepwise: ClassVar[bool] = True
+    _fixed: ClassVar[tuple[str, ...]] = ("gamma", "noise", "drift", "size")
 
     def __init__(
         self, features: Features, *, gamma: Numbers, noise: Numbers, drift: Numbers

@@ -17,7 +17,7 @@ import optax
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers
-from lstd_jax.core.padding import map_points
+from lstd_jax.core.padding import is_eager, map_points
 from lstd_jax.core.settings import GAMMA, STEP_SIZE, TRACE_DECAY
 from lstd_jax.core.status import is_usable, most_severe
 from lstd_jax.core.stored import stored_as
@@ -28,6 +28,7 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import (
     StreamLearner,
+    compiled_reading,
     compiled_update,
     features_of_state,
     require_state,
@@ -35,6 +36,7 @@ from lstd_jax.learners.base import (
 )
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
 from lstd_jax.learners.equations import eligibility_traces, td_error
+from lstd_jax.learners.provenance import POINTS, Provenance
 from lstd_jax.learners.weights import Vector, checked_initial_weights, encode_in_use, first_weights
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.summation import compensated_add
@@ -94,6 +96,7 @@ class GradientState(eqx.Module):
 
     iterate: Any
     stream: Stream
+    provenance: Provenance | None = None
 
 
 class GradientLearner(StreamLearner[GradientState]):
@@ -107,6 +110,7 @@ class GradientLearner(StreamLearner[GradientState]):
     optimizer: Optimizer = eqx.field(static=True)
     _carries: ClassVar[tuple[str, ...]] = ()
     _stepwise: ClassVar[bool] = True
+    _fixed: ClassVar[tuple[str, ...]] = ("gamma",)
     _user_methods: ClassVar[tuple[str, ...]] = (
         *StreamLearner._user_methods,
         "_directions",
@@ -151,12 +155,17 @@ class GradientLearner(StreamLearner[GradientState]):
         learn = functools.partial(self._learn, self._features_for(state))
         return GradientState(*scan_steps(learn, state.iterate, state.stream, data, self))
 
-    @jit
+    @compiled_reading
     def solve(self, state: GradientState) -> ValueFunction:
         return value_function(self, self._features_for(state), state.stream, state.iterate.weights)
 
     def predict(self, state: GradientState, observations: Numbers) -> Float[Array, "..."]:
-        return map_points(_predict, (self, state), self._features_for(state).points(observations))
+        points = self._features_for(state).points(observations)
+        places = np.zeros(POINTS if is_eager(self, state) else 1, bool)
+        values = map_points(_predict, (self, state, places), points)
+        if is_eager(values) and np.isnan(values).any():
+            self.solve(state)  # It raises if the state is another learner's.
+        return values
 
     @followed
     def _begin(self, weights: Vector) -> Any:
@@ -256,8 +265,9 @@ def _change(
 
 
 @jit
-def _predict(run: tuple[GradientLearner, GradientState], points: Float[Array, "rows dim"]) -> Array:
-    learner, state = run
+def _predict(run: tuple[GradientLearner, Any, Array], points: Float[Array, "rows dim"]) -> Array:
+    learner, state, places = run
+    state = learner._verified(state, len(places))[0]
     features = learner._features_for(state).for_dimension(points.shape[-1])
     value = functools.partial(state.iterate.value, features)
     status = most_severe(state.stream.requiring(learner.valid()).status, features.status)

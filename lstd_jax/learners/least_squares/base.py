@@ -11,16 +11,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.axes import from_shard, last_shard, stacked, varying_like
 from lstd_jax.core.float64 import in_float64, via_float64
 from lstd_jax.core.status import Status
 from lstd_jax.core.tracing import select
 from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.learners.base import compiled_reading
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.float64 import Float64Learner
-from lstd_jax.learners.least_squares.provenance import Provenance
+from lstd_jax.learners.provenance import Mismatches, axis_bits, refuse
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import checked_weights
@@ -38,7 +38,7 @@ class SummingLearner(Float64Learner[State]):
         prior = checked_weights("prior", self.prior, features)
         return solve(state.sums, features, self.ridge, dtype, prior)
 
-    @jit
+    @compiled_reading
     def statistics(self, state: State) -> tuple[Float[Array, "m m"], Float[Array, " m"]]:
         """The sums A and b of (A + ridge·I)·β = b, for the features as given and with no ridge.
 
@@ -91,28 +91,24 @@ class SummingLearner(Float64Learner[State]):
                 f"state is for {dtype} data, but other is for {self._dtype_of(other)}; make both "
                 "from data of one dtype"
             )
-        merged, matches = _compiled(SummingLearner._merge, self, state, other)
-        for name, each in zip(["state", "other"], matches, strict=True):
-            if not is_traced(each) and (wrong := [x for x, same in each.items() if not same]):
-                raise ValueError(
-                    f"{name} was made with other {' and '.join(wrong)} than this learner has, "
-                    "so its sums cannot be merged"
-                )
+        merged, mismatches = _compiled(SummingLearner._merge, self, state, other)
+        for each, name in zip(mismatches, ["state", "other"], strict=True):
+            refuse(each, name)
         return merged
 
     def all_reduce(self, state: State, axis_name: Hashable) -> State:
         """`merge` of the states along a named axis of `jax.vmap` or `jax.shard_map`, in order.
 
         Each shard sends about m² numbers, however many transitions it has seen. Solve the result,
-        but go on updating each shard's own state: the result would count the past again in every
-        shard.
+        but go on updating each shard's own state.
 
         Args:
             state: This shard's state.
             axis_name: The name of the axis, or a tuple of names.
 
         Returns:
-            The same state on every shard. It is `INVALID` if any was made under other settings.
+            The same state on every shard. It is `INVALID` if any was made under other settings, or
+            was reduced along this axis before, as its past would then count once for each shard.
 
         Example:
             >>> import jax
@@ -133,8 +129,13 @@ class SummingLearner(Float64Learner[State]):
         last = last_shard(state.stream.started, axis_name)
         stream, provenance = from_shard((state.stream, state.provenance), last, axis_name)
         # Each shard's learner must match another's state too, in case the learners differ.
-        witness = dataclasses.replace(state, stream=stream, provenance=provenance)
-        valid = _all([self._matches(state), self._matches(witness)])
+        theirs = dataclasses.replace(state, provenance=provenance)
+        valid = (self._verified(state)[1] | self._verified(theirs)[1] == 0) & self._is_aged(state)
+        shared = jax.lax.pmax(state.provenance.shared, axis_name)
+        for bits in axis_bits(axis_name):
+            # One shard alone may go on from the common past.
+            holders = jax.lax.psum(jnp.int32(state.provenance.shared & bits == bits), axis_name)
+            valid, shared = valid & (holders <= 1), shared | bits * stream.started
         fault = jax.lax.pmax(state.stream.requiring(valid).fault, axis_name)
 
         kept = stacked(state.provenance.kept(self.forgetting)[None], axis_name)
@@ -146,34 +147,40 @@ class SummingLearner(Float64Learner[State]):
             state,
             sums=sums,
             stream=dataclasses.replace(stream, fault=fault),
-            provenance=dataclasses.replace(provenance, steps=steps),
+            provenance=dataclasses.replace(provenance, steps=steps, shared=shared),
             **from_shard(fields, last_shard(counts, axis_name), axis_name),
         )
 
-    def _merge(self, state: State, other: State) -> tuple[State, list[dict[str, Array]]]:
-        state, other = varying_like((state, other), self)
-        matches = [self._matches(state), self._matches(other)]
+    def _merge(self, state: State, other: State) -> tuple[State, tuple[Mismatches, Mismatches]]:
+        (state, other), mismatches = zip(
+            *map(self._verified, varying_like((state, other), self)), strict=True
+        )
         sums = state.sums.scaled(other.provenance.kept(self.forgetting)).merge(other.sums)
-        stream = state.stream.merge(other.stream).requiring(_all(matches))
+        stream = state.stream.merge(other.stream)
+        stream = stream.requiring(self._is_aged(state) & self._is_aged(other))
         fields, counts = self._own_fields(other)
         latest = select(counts, fields, self._own_fields(state)[0])
-        return self._after(state, other.provenance.steps, sums, stream, **latest), matches
+        provenance = dataclasses.replace(
+            select(other.stream.started, other.provenance, state.provenance),
+            steps=state.provenance.steps + other.provenance.steps,
+            shared=state.provenance.shared | other.provenance.shared,
+        )
+        merged = dataclasses.replace(
+            state, sums=sums, stream=stream, provenance=provenance, **latest
+        )
+        return varying_like(merged), mismatches
 
     @abc.abstractmethod
     def _own_fields(self, state: State) -> tuple[dict[str, Any], Bool[Array, ""]]:
         """The state's other fields, and whether in a merge they replace those of earlier states."""
 
-    def _matches(self, state: State) -> dict[str, Bool[Array, ""]]:
-        """For each thing that the sums depend on, whether the state has this learner's."""
-        ours = Provenance.of(self, self._features_for(state), state.stream, state.provenance.steps)
-        same = ours.matches(state.provenance)
-        same["forgetting"] &= ~jnp.isnan(ours.kept(self.forgetting))
-        return {name: each | ~state.stream.started for name, each in same.items()}
+    def _is_aged(self, state: State) -> Bool[Array, ""]:
+        """Whether forgetting can tell how much a state has seen. Release 0.1.0 did not count."""
+        return ~jnp.isnan(state.provenance.kept(self.forgetting)) | ~state.stream.started
 
     def _after(self, state: State, steps: Array, sums: Sums, stream: Stream, **own: Any) -> State:
         """`state`, with the fields that so many more weighted transitions led to."""
-        steps += state.provenance.steps
-        provenance = Provenance.of(self, self._features_for(state), stream, steps)
+        provenance = dataclasses.replace(state.provenance, steps=state.provenance.steps + steps)
         fields = {"sums": sums, "stream": stream, "provenance": provenance}
         return varying_like(dataclasses.replace(state, **fields, **own))
 
@@ -182,7 +189,3 @@ class SummingLearner(Float64Learner[State]):
 def _compiled(method: Any, learner: Any, *states: Any, **axis_name: Hashable) -> Any:
     method = functools.partial(method, **axis_name)
     return in_float64(method, learner._dtype_of(states[0]))(learner, *states)
-
-
-def _all(tree: Any) -> Bool[Array, ""]:
-    return jnp.stack(jax.tree.leaves(tree)).all()

@@ -18,7 +18,7 @@ from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import forgetting_weights, td_features
 from lstd_jax.learners.least_squares.base import SummingLearner
-from lstd_jax.learners.least_squares.provenance import Provenance
+from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.solve import Solution
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.learners.weights import checked_weights
@@ -97,7 +97,7 @@ class BRM(SummingLearner[BRMState]):
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> BRMState:
         m = self._capacity(states.shape[1])
-        provenance = Provenance.empty(m, states.dtype)
+        provenance = Provenance.empty(states, mergeable=True)
         return BRMState(Sums.empty(m), jnp.asarray(False), Stream.before(states), provenance)
 
     @compiled_update(forgetting=1)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import NON_NEGATIVE, POSITIVE, Numbers, is_traced, switch
@@ -20,11 +21,19 @@ from lstd_jax.core.transitions import Transitions
 from lstd_jax.core.user_code import jit
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity, novelty_threshold
 from lstd_jax.features.nystrom import Nystrom
+from lstd_jax.features.witness import Witness, witness_of
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
-from lstd_jax.learners.base import StreamLearner, compiled_update, require_state, value_function
+from lstd_jax.learners.base import (
+    StreamLearner,
+    compiled_reading,
+    compiled_update,
+    require_state,
+    value_function,
+)
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import bellman_rows, forgetting_weights, root, td_features
 from lstd_jax.learners.least_squares.online_ridge import OnlineRidge
+from lstd_jax.learners.provenance import Provenance
 from lstd_jax.linalg.products import product, rows_product
 from lstd_jax.linalg.sparse import column_sums, plus_outer
 from lstd_jax.value import ValueFunction
@@ -43,6 +52,7 @@ class LSSVMState(eqx.Module):
     regression: OnlineRidge
     ridge: Float[Array, ""]
     stream: Stream
+    provenance: Provenance | None = None
 
 
 @stored_as("lssvm")
@@ -156,7 +166,7 @@ class LSSVM(StreamLearner[LSSVMState]):
             (0, state),
         )[1]
 
-    @jit
+    @compiled_reading
     def solve(self, state: LSSVMState) -> ValueFunction:
         self._require_own(state)
         regression, dictionary = state.regression, state.dictionary
@@ -165,7 +175,7 @@ class LSSVM(StreamLearner[LSSVMState]):
         status = most_severe(
             flag(Status.SINGULAR, regression.singular),
             flag(Status.NONFINITE, ~jnp.all(jnp.isfinite(regression.sum_squares))),
-            flag(Status.INVALID, misset | dictionary.contradicts(self.kernel)),
+            flag(Status.INVALID, misset),
         )
         features = Nystrom(self.kernel, dictionary)
         return value_function(self, features, state.stream, regression.weights, state.ridge, status)
@@ -180,6 +190,13 @@ class LSSVM(StreamLearner[LSSVMState]):
         """
         value = self.solve(state)
         return map_points(_variance, (value, state.regression), value.features.points(observations))
+
+    def _witness(self, state: LSSVMState, points: Float[Array, "points dim"]) -> Witness:
+        self._require_own(state)
+        # Whatever the kernel's width, one of these distances is near it.
+        shares = jnp.asarray(np.logspace(-5, 0, 6)[:, None], points.dtype)
+        near = points[:, None] + shares * (1 + abs(points[:, None]))
+        return witness_of(self.kernel(points[:, None], near))
 
     def _extend(
         self, state: LSSVMState, data: Transitions, points: Array, offered: Array

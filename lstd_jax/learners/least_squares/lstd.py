@@ -22,7 +22,7 @@ from lstd_jax.learners.equations import (
     forgetting_weights,
 )
 from lstd_jax.learners.least_squares.base import SummingLearner
-from lstd_jax.learners.least_squares.provenance import Provenance
+from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.learners.weights import checked_weights
 from lstd_jax.linalg.products import as_summed
@@ -118,7 +118,7 @@ class LSTD(SummingLearner[LSTDState]):
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> LSTDState:
         m = self._capacity(states.shape[1])
-        trace, provenance = jnp.zeros(m, jnp.float64), Provenance.empty(m, states.dtype)
+        trace, provenance = jnp.zeros(m, jnp.float64), Provenance.empty(states, mergeable=True)
         follow_on = trace[0] if self.emphatic else None
         return LSTDState(Sums.empty(m), trace, Stream.before(states), provenance, follow_on)
 

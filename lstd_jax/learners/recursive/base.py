@@ -20,6 +20,7 @@ from lstd_jax.learners.base import compiled_update, features_of_state, require_s
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
 from lstd_jax.learners.equations import eligibility_traces, td_features
 from lstd_jax.learners.float64 import Float64Learner
+from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.weights import Vector, encode_in_use
 
 Rows = tuple[Vector, Vector, Vector]
@@ -39,6 +40,7 @@ class RecursiveState(eqx.Module):
     trace: Vector
     stream: Stream
     audit: Any = None
+    provenance: Provenance | None = None
 
 
 class RecursiveLearner(Float64Learner[RecursiveState]):
@@ -53,6 +55,7 @@ class RecursiveLearner(Float64Learner[RecursiveState]):
     _sample_size: ClassVar[int] = 1024
     _stepwise: ClassVar[bool] = True
     _state_type: ClassVar[type] = RecursiveState
+    _fixed: ClassVar[tuple[str, ...]] = ("gamma", "trace_decay", "ridge", "size")
 
     def __init__(
         self, features: Features, gamma: Numbers, trace_decay: Numbers, ridge: Numbers | None

@@ -83,6 +83,7 @@ class RecursiveLSTD(RecursiveLearner):
 
     forgetting: Annotated[Any, FORGETTING]
     _memory: ClassVar[type] = Inverse
+    _fixed: ClassVar[tuple[str, ...]] = LSTD._fixed
 
     def __init__(
         self,
