@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 from jaxtyping import Array
 
 from lstd_jax.core.fingerprint import fingerprint
@@ -124,7 +124,8 @@ def _is_array(leaf: Any) -> bool:
 
 def _opened(closed: Any) -> tuple[Any, list[Any]]:
     """A jaxpr with its constants as its first arguments, and their values."""
-    jaxpr, opened = closed.jaxpr, {}
+    jaxpr = closed.jaxpr
+    opened: dict[Any, Any] = {}
     fixed = dict(zip(closed.jaxpr.constvars, closed.consts, strict=True))
 
     def is_passable(atom: Any) -> bool:
@@ -133,7 +134,7 @@ def _opened(closed: Any) -> tuple[Any, list[Any]]:
 
     def variable(atom: Any) -> Any:
         # Code is much quicker for a known exponent, index or modulus.
-        real = isinstance(atom, Literal) and jnp.issubdtype(atom.aval.dtype, jnp.floating)
+        real = hasattr(atom, "val") and jnp.issubdtype(atom.aval.dtype, jnp.floating)
         if not (real and is_passable(atom)):
             return atom
         opened[new := Var(atom.aval)] = np.array(atom.val, atom.aval.dtype)

@@ -59,6 +59,7 @@ class Function(Jittable):
 
     arrays: Any
     rest: tuple[tuple[Any, ...], Any] = eqx.field(static=True)
+    declared: tuple[Any, ...] = eqx.field(static=True, repr=False)
     _has_user_code: ClassVar[bool] = True
 
     def __init__(self, name: str, fn: Callable[..., Any]) -> None:
@@ -72,6 +73,9 @@ class Function(Jittable):
         self.arrays, rest = eqx.partition(fn, eqx.is_array)
         leaves, structure = jax.tree.flatten(rest)
         self.rest = (tuple(leaves), structure)
+        declared = {name: getattr(fn, name) for name in _POLICY_ATTRIBUTES if hasattr(fn, name)}
+        declared |= {name: None for name in _POLICY_METHODS if hasattr(fn, name)}
+        self.declared = tuple(declared.items())
 
     @property
     def fn(self) -> Any:
@@ -83,29 +87,23 @@ class Function(Jittable):
         return self._run(None, *arguments)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in (*_POLICY_ATTRIBUTES, *_POLICY_METHODS):
+        if name not in (declared := dict(vars(self).get("declared", ()))):
             raise AttributeError(name)
-        attribute = getattr(self.fn, name)
-        return functools.partial(self._run, name) if name in _POLICY_METHODS else attribute
+        return functools.partial(self._run, name) if name in _POLICY_METHODS else declared[name]
 
     @followed
     def _run(self, method: str | None, *arguments: Any) -> Any:
         return (self.fn if method is None else getattr(self.fn, method))(*arguments)
 
     def _disguised(self) -> dict[str, Any]:
-        rest, fn = _AnyCode(self.rest), self.fn
-        rest.declared = [getattr(fn, name, None) for name in _POLICY_ATTRIBUTES]
-        rest.declared += [hasattr(fn, name) for name in _POLICY_METHODS]
-        return {"rest": rest}
+        return {"rest": _AnyCode(self.rest)}
 
 
 class _AnyCode(tuple[Any, ...]):
-    """A function's static part, equal to that of any other which declares the same."""
-
-    declared: list[Any]
+    """A function's static part, which is equal to that of any other."""
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _AnyCode) and self.declared == other.declared
+        return isinstance(other, _AnyCode)
 
     __ne__ = object.__ne__
 

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import numpy as np
 
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.fingerprint import fingerprint
@@ -106,9 +107,9 @@ class Followed(eqx.Module):
         vars(self).update(_code_traces=None, _kept_traces=None)
 
     @staticmethod
-    def _calling(method: Fn) -> Fn:
+    def _calling(fn: Any) -> Any:
         """A user's method, under any flags that it needs."""
-        return method
+        return fn
 
     def _disguised(self) -> dict[str, Any]:
         """Static fields that hold the code, in a form that is equal for any with equal traces."""
@@ -173,7 +174,8 @@ def one_call() -> Iterator[None]:
 def jit(fn: Fn, *, filtered: bool = False, **options: Any) -> Fn:
     """`jax.jit`, or if `filtered` `equinox.filter_jit`, for arguments that may hold users' code."""
     wrap: Any = eqx.filter_jit if filtered else functools.partial(jax.jit, **options)
-    plain, needs = wrap(fn), {}
+    plain = wrap(fn)
+    needs: dict[Any, tuple[int, Call]] = {}
 
     @wrap
     @functools.wraps(fn)
@@ -183,11 +185,12 @@ def jit(fn: Fn, *, filtered: bool = False, **options: Any) -> Fn:
 
     @functools.wraps(fn)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if not (code := _code_in((arguments, keywords))):
+        leaves, structure = jax.tree.flatten((arguments, keywords), is_leaf=_is_followed)
+        if not (code := list(filter(_is_code, leaves))):
             return plain(*arguments, **keywords)
         if all(map(_is_followed, code)):
             with contextlib.suppress(_Inseparable):
-                return _by_traces(on_traces, needs, (arguments, keywords))
+                return _by_traces(on_traces, needs, leaves, structure)
         # Traced as a whole, a mistake in the code also meets the handler that explains it.
         layout, arrays = Layout.of((arguments, keywords))
 
@@ -209,7 +212,9 @@ class _Inseparable(Exception):
     """The user's code cannot be traced apart from the program that calls it."""
 
 
-def _by_traces(program: Callable[..., Any], needs: dict[Any, Any], given: Any) -> Any:
+def _by_traces(
+    program: Callable[..., Any], needs: dict[Any, Any], leaves: Any, structure: Any
+) -> Any:
     """`program` on these arguments. `needs` tells which call follows those made so far."""
     objects: list[Any] = []
     traces: dict[int, dict[Call, Trace]] = {}
@@ -224,7 +229,7 @@ def _by_traces(program: Callable[..., Any], needs: dict[Any, Any], given: Any) -
             mine = _Traces(tuple(found.values()), tuple(found), place, attempt)
             return _with(obj, _code_traces=mine, _kept_traces=None, **obj._disguised())
 
-        return _each(mark, given)
+        return [_visited(mark, leaf) for leaf in leaves]
 
     def restored(obj: Any, _: Any) -> Any:
         if obj._code_traces is None:
@@ -235,14 +240,14 @@ def _by_traces(program: Callable[..., Any], needs: dict[Any, Any], given: Any) -
         kept = _Kept((original._kept_traces or {}) | used) if is_final else original._kept_traces
         return _with(obj, _code_traces=original._code_traces, _kept_traces=kept, **code)
 
-    layout = Layout.of(marked())[0]
-    so_far: Any = layout.structure, *layout.arrays, Precision.now()
+    arrays, codes = jax.tree.flatten(marked())
+    so_far: Any = structure, codes, *map(_kind, arrays), Precision.now()
     while True:
         while so_far in needs:
             place, call = needs[so_far]
             traces[place][call] = trace = _separate_trace(objects[place], call)
             so_far = so_far, trace.results
-        arguments, keywords = marked()
+        arguments, keywords = jax.tree.unflatten(structure, marked())
         try:
             return _each(restored, program(*arguments, **keywords))
         except _Untraced as request:
@@ -309,18 +314,25 @@ def _is_same(trace: Trace, other: Trace) -> bool:
     )
 
 
+def _kind(leaf: Any) -> Any:
+    """As good as `jax.typeof` for telling calls apart, and quicker."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.shape, leaf.dtype
+    return getattr(leaf, "aval", type(leaf))
+
+
 def _is_followed(node: Any) -> bool:
-    return isinstance(node, Followed) and node._has_user_code
+    # Every call asks this of every node, and `isinstance` is slow for abstract classes.
+    return Followed in type(node).__mro__ and node._has_user_code
 
 
-def _code_in(tree: Any) -> list[Any]:
-    """The outermost modules that have a user's code, and any of it that is in no module."""
-    leaves = jax.tree.leaves(tree, is_leaf=_is_followed)
-    return [x for x in leaves if _is_followed(x) or (callable(x) and is_users(x))]
+def _is_code(leaf: Any) -> bool:
+    """Whether it is a module that has a user's code, or such code that is in no module."""
+    return _is_followed(leaf) or (callable(leaf) and is_users(leaf))
 
 
 def _holds_code(layout: Layout) -> bool:
-    return bool(_code_in(layout.holding(layout.arrays)))
+    return any(map(_is_code, jax.tree.leaves(layout.holding(layout.arrays), is_leaf=_is_followed)))
 
 
 def _flattened(obj: Any) -> tuple[list[Any], Any]:
@@ -329,16 +341,19 @@ def _flattened(obj: Any) -> tuple[list[Any], Any]:
 
 def _each(change: Callable[[Any, Any], Any], tree: Any) -> Any:
     """`change(module, as it was)` for each module that has a user's code, from the inside out."""
+    leaves, structure = jax.tree.flatten(tree, is_leaf=_is_followed)
+    if not any(map(_is_followed, leaves)):
+        return tree
+    return jax.tree.unflatten(structure, [_visited(change, leaf) for leaf in leaves])
 
-    def visit(node: Any) -> Any:
-        if not _is_followed(node):
-            return node
-        if node._disguised():
-            return change(node, node)
-        inner = jax.tree.map(visit, node, is_leaf=lambda x: x is not node and _is_followed(x))
-        return change(inner, node)
 
-    return jax.tree.map(visit, tree, is_leaf=_is_followed)
+def _visited(change: Callable[[Any, Any], Any], node: Any) -> Any:
+    if not _is_followed(node):
+        return node
+    if node._disguised():
+        return change(node, node)
+    fields, structure = eqx.tree_flatten_one_level(node)
+    return change(jax.tree.unflatten(structure, _each(change, fields)), node)
 
 
 def _with_variables(obj: Any, _: Any) -> Any:

@@ -23,7 +23,7 @@ def witness_of(values: Float[Array, "*points n"], indices: Any = None) -> Witnes
     # Large values would hide a change in the others.
     squashed = jnp.arcsinh(jnp.nan_to_num(values))
     mixed = jnp.uint32(np.arange(values.shape[-1]) if indices is None else indices) + 1
-    for odd in np.uint32([0x9E3779B1, 0x85EBCA77]):
+    for odd in np.array([0x9E3779B1, 0x85EBCA77], np.uint32):
         mixed = (mixed ^ mixed >> 15) * odd
     projection = (squashed * ((mixed >> 8).astype(values.dtype) / 2**23 - 1)).sum(-1)
     return jnp.stack([projection, jnp.sqrt((squashed**2).sum(-1))], -1)
@@ -38,7 +38,7 @@ def witness_of_features(features: FeatureMap, points: Float[Array, "points dim"]
         return witness_of(jnp.ones(indices.shape, points.dtype), indices)
 
 
-def differ(found: Witness, recorded: Witness, length: Any) -> Bool[Array, "*points"]:
+def differ(found: Any, recorded: Any, length: Any) -> Bool[Array, "*points"]:
     """Where two witnesses differ by more than rounding, for values of about this `length`.
 
     NaN stands for one that was not recorded, and differs from none.

@@ -143,8 +143,6 @@ class StreamLearner(Learner[State]):
 
     def _compared(self: Any, state: Any, states: Array, offered: Array) -> tuple[Any, Mismatches]:
         """The state with its provenance up to date, and `INVALID` if it is not this learner's."""
-        if getattr(state, "provenance", None) is None:
-            return state, jnp.int32(0)
         owners = {"size": getattr(self, "features", None)}
         settings = {name: getattr(owners.get(name, self), name, np.nan) for name in self._fixed}
         provenance, mismatches = state.provenance.compared(
@@ -159,8 +157,9 @@ class StreamLearner(Learner[State]):
 
     def _verified(self, state: Any, places: int = POINTS) -> tuple[Any, Mismatches]:
         """`_compared`, with nothing to record."""
-        points = getattr(getattr(state, "provenance", None), "points", np.zeros(POINTS))
-        return self._compared(state, points[:places], jnp.zeros(places, bool))
+        if getattr(state, "provenance", None) is None:
+            return state, jnp.int32(0)
+        return self._compared(state, state.provenance.points[:places], jnp.zeros(places, bool))
 
     def _need_for_order(self) -> tuple[str, ...] | None:
         """If the transitions must come in time order, the words for `warn_if_out_of_order`."""
@@ -221,7 +220,9 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
             run = in_float64(method, self._dtype_of(state)) if self._in_float64 else method
             lean = _replaced(self, dict.fromkeys(idle) | exact)
             after = run(lean, *varying_like((state, data), self))
-            if getattr(state, "provenance", None) is not None and after.provenance is None:
+            if getattr(state, "provenance", None) is None:
+                return after, jnp.int32(0)
+            if after.provenance is None:
                 after = dataclasses.replace(after, provenance=state.provenance)
             return self._compared(after, *_states_of(data, places))
 

@@ -342,3 +342,49 @@ def test_a_version_1_state_on_tiles_is_guarded_like_a_new_one(gamma):
         assert value.status == lj.Status.SINGULAR
     else:
         assert value.check()([0.0]) == pytest.approx(100)
+
+
+class Shifted(lj.features.FeatureMap):
+    dim = capacity = 1
+
+    def encode(self, observation):
+        return observation + self.shift
+
+
+def test_like_must_give_the_numbers_that_the_saved_code_gave(path, monkeypatch):
+    def built(shift):
+        monkeypatch.setattr(Shifted, "shift", shift, raising=False)
+        yield lj.ValueFunction(lambda x: jnp.roll(jnp.append(x, 1.0), shift), [4.0, -6.0])
+        yield lj.features.Custom(lambda x: jax.nn.one_hot(x[1] + shift, 4), dim=2)
+        yield lj.features.Join(BUMPS, Shifted())
+        yield lj.LSSVM(lambda x, y: jnp.exp(-(1 + shift) * abs(x - y).sum()), gamma=0.5)
+        yield lj.policies.EpsilonGreedy(lambda x: jnp.append(x[0], shift), 0.1)
+
+    for index in range(5):
+        lj.save(path, list(built(0))[index])
+        lj.load(path, like=list(built(0))[index])
+        with pytest.raises(ValueError, match="other numbers than the one that was saved"):
+            lj.load(path, like=list(built(1))[index])
+
+
+def test_a_fit_is_saved_with_its_function_as_it_was(path):
+    def features(x):
+        return gain * x
+
+    gain = 1.0
+    value = lj.LSTD(features, gamma=0.5).fit(make.halves()[0])
+    gain = 2.0
+    lj.save(path, value)
+    with pytest.raises(ValueError, match="variables that it reads as they were"):
+        lj.load(path, like=features)
+    gain = 1.0
+    np.testing.assert_array_equal(lj.load(path, like=features)(POINTS), value(POINTS))
+
+
+def test_save_replaces_no_file_but_its_own(value, path):
+    with path.open("wb") as file:
+        np.savez(file, reward=np.arange(3))
+    before = path.read_bytes()
+    with pytest.raises(FileExistsError, match="not written by lj.save"):
+        lj.save(path, value)
+    assert path.read_bytes() == before

@@ -6,6 +6,7 @@ names in `_carries` any other numbers that it keeps.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
@@ -133,7 +134,7 @@ class GradientLearner(StreamLearner[GradientState]):
         self.initial_weights = checked_initial_weights(initial_weights, self.features)
 
     @property
-    def _has_user_code(self) -> bool:  # type: ignore[override]
+    def _has_user_code(self) -> bool:
         return is_users(self.optimizer)
 
     def _directions(self, step: Step, *vectors: Vector) -> tuple[Vector, ...]:
@@ -167,18 +168,12 @@ class GradientLearner(StreamLearner[GradientState]):
             self.solve(state)  # It raises if the state is another learner's.
         return values
 
-    @followed
     def _begin(self, weights: Vector) -> Any:
         zeros = jnp.zeros_like(weights)
         vectors = (weights, *[zeros for _ in self._step_sizes[1:]])
-        optimizers = self._optimizers(weights.dtype)
-        moments = tuple(
-            tuple(jax.tree.leaves(optimizer.init(vector)))
-            for optimizer, vector in zip(optimizers, vectors, strict=True)
-        )
         compensation = None if weights.dtype == jnp.float64 else (zeros,) * len(vectors)
         carried = dict.fromkeys(self._carries, zeros[0]) or None
-        return Iterate(vectors, zeros, moments, compensation, carried)
+        return Iterate(vectors, zeros, self._first_moments(vectors), compensation, carried)
 
     def _learn(self, features: FeatureMap, iterate: Any, row: TransitionBlock) -> Any:
         here, there = (encode_in_use(features, x) for x in (row.state, row.next_state))
@@ -196,22 +191,23 @@ class GradientLearner(StreamLearner[GradientState]):
         # An optimizer with momentum would move even on the zero update of a padding row.
         return select(row.weight != 0, self._advance(iterate, step, row), iterate)
 
-    @followed
     def _advance(self, iterate: Iterate, step: Step, row: TransitionBlock) -> Iterate:
         """The iterate after a transition that is not padding."""
-        moved = [
-            _change(optimizer, vector, moments, row.weight * direction)
-            for optimizer, vector, moments, direction in zip(
-                self._optimizers(row.reward.dtype),
-                iterate.vectors,
-                iterate.moments,
-                self._directions(step, *iterate.vectors),
-                strict=True,
-            )
-        ]
-        changes, moments = zip(*moved, strict=True)
+        directions = [row.weight * x for x in self._directions(step, *iterate.vectors)]
+        changes, moments = self._changes(iterate.vectors, iterate.moments, directions)
         vectors, compensation = compensated_add(iterate.vectors, iterate.compensation, changes)
         return Iterate(vectors, step.trace, moments, compensation, iterate.carried)
+
+    @followed
+    def _first_moments(self, vectors: tuple[Vector, ...]) -> tuple[tuple[Array, ...], ...]:
+        pairs = zip(self._optimizers(vectors[0].dtype), vectors, strict=True)
+        return tuple(tuple(jax.tree.leaves(optimizer.init(x))) for optimizer, x in pairs)
+
+    @followed
+    def _changes(self, vectors: tuple[Vector, ...], moments: Any, directions: Any) -> Any:
+        """How the optimizer moves each vector, and its moments after that."""
+        each = zip(self._optimizers(vectors[0].dtype), vectors, moments, directions, strict=True)
+        return tuple(zip(*itertools.starmap(_change, each), strict=True))
 
     def _optimizers(self, dtype: Any) -> list[optax.GradientTransformation]:
         return [self.optimizer(jnp.asarray(size, dtype)) for size in self._step_sizes]
