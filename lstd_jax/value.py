@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, floats, is_traced
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Jittable
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import Numbers, floats
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Jittable
-from lstd_jax.core.user_code import jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.states import state_like
 from lstd_jax.envs.base.stepping import observe, step

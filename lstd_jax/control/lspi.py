@@ -15,12 +15,12 @@ from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.control.policy_iteration import iterate
 from lstd_jax.core.arguments import Numbers, count, is_traced
 from lstd_jax.core.float64 import unrounded, via_float64
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import is_eager, to_power_of_two
 from lstd_jax.core.settings import GAMMA, RIDGE
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.blocks import Stream

@@ -11,14 +11,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.control.action_values import LookAhead, look_ahead
 from lstd_jax.core.arguments import NON_NEGATIVE, POSITIVE, Numbers, count, is_traced, require_key
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.settings import EPSILON
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.stepping import EpisodeState, begin, observe, play, require_env
-from lstd_jax.learners.base import Learner, unrecorded
+from lstd_jax.learners.base import Learner, own_state
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.linalg.loops import repeat_while
 from lstd_jax.policies import EpsilonGreedy
@@ -247,7 +247,7 @@ def _run(
         key=keys[0],
         current=jax.tree.map(lambda leaf: leaf[0], starts),
         row=Transitions(state=sample[0], reward=0.0, next_state=sample[0], weight=0),
-        learned=unrecorded(learner.init(sample)),
+        learned=own_state(learner, sample),
         episode=jnp.int32(0),
         informed=jnp.int32(0),
         record=_Record(*(jnp.zeros(capacity, dtype) for dtype in (sample.dtype, jnp.int32, bool))),

@@ -1,12 +1,4 @@
-"""A `jit` that follows users' code, whose outer variables may have changed since the last call.
-
-`jax.jit` knows a function by its identity. This one traces the user's code at each call, which
-takes a millisecond where the program around it would take a second, and hands the traces to that
-program in place of the code. So programs are found by the traces, and the constants are arguments.
-
-Which calls a program makes shows only as it is traced. At the first one that has no trace yet, the
-tracing is abandoned, and is begun again with that trace. The next time, the calls are known.
-"""
+"""Modules that hold a user's code, and the traces that run in its place. See `core.jit`."""
 
 import contextlib
 import contextvars
@@ -17,12 +9,10 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
-import numpy as np
 
-from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.fingerprint import fingerprint
 from lstd_jax.core.float64 import Precision
-from lstd_jax.core.traces import Layout, Trace, as_variables
+from lstd_jax.core.traces import Layout, Trace
 
 Fn = TypeVar("Fn", bound=Callable[..., Any])
 
@@ -42,27 +32,27 @@ class Call(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Traces:
+class Traces:
     """What stands for an object's code inside `jit`. `place` counts it among the arguments."""
 
     traces: tuple[Trace, ...]
     calls: tuple[Call, ...] = dataclasses.field(metadata={"static": True})
     place: int = dataclasses.field(metadata={"static": True})
-    attempt: "_Attempt" = dataclasses.field(metadata={"static": True})
+    attempt: "Attempt" = dataclasses.field(metadata={"static": True})
 
 
 @dataclasses.dataclass(unsafe_hash=True)
-class _Attempt:
+class Attempt:
     """One try at tracing a program. All are equal, so that none is part of a key."""
 
     is_over: bool = dataclasses.field(default=False, compare=False)
 
 
-class _Untraced(BaseException):
+class Untraced(BaseException):
     """Ends an attempt that needs one more trace. No handler of errors should see it."""
 
 
-class _Kept(dict[Call, Trace]):
+class Kept(dict[Call, Trace]):
     """The traces that a result was computed with, and goes on using. They are not leaves."""
 
     def __eq__(self, other: object) -> bool:
@@ -76,9 +66,9 @@ class _Kept(dict[Call, Trace]):
         return 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Kept, ()
+        return Kept, ()
 
-    def __deepcopy__(self, memo: Any) -> "_Kept":
+    def __deepcopy__(self, memo: Any) -> "Kept":
         return self
 
 
@@ -145,9 +135,9 @@ def followed(method: Fn) -> Fn:
         if self._code_traces is None and not self._kept_traces:
             return method(self, *arguments, **keywords)
         layout, arrays = Layout.of((arguments, keywords))
-        own = [x for x in _flattened(self)[0] if not isinstance(x, _Traces)]
+        own = [x for x in _flattened(self)[0] if not isinstance(x, Traces)]
         kinds = tuple(jax.typeof(x) if eqx.is_array(x) else None for x in own)
-        trace = _trace(self, Call(method, kinds, layout, Precision.now()))
+        trace = trace_of(self, Call(method, kinds, layout, Precision.now()))
         return trace(*filter(eqx.is_array, own), *arrays)
 
     return call  # type: ignore[return-value]
@@ -155,7 +145,7 @@ def followed(method: Fn) -> Fn:
 
 def forgetting_traces(tree: Any) -> Any:
     """A pytree whose code is as it is now, and not as it was when the tree was computed."""
-    return _each(lambda obj, _: _with(obj, _kept_traces=None), tree)
+    return map_code(lambda obj, _: replaced(obj, _kept_traces=None), tree)
 
 
 _traced: contextvars.ContextVar[Any] = contextvars.ContextVar("traced", default=None)
@@ -171,113 +161,14 @@ def one_call() -> Iterator[None]:
         _traced.reset(token)
 
 
-def jit(fn: Fn, *, filtered: bool = False, **options: Any) -> Fn:
-    """`jax.jit`, or if `filtered` `equinox.filter_jit`, for arguments that may hold users' code."""
-    wrap: Any = eqx.filter_jit if filtered else functools.partial(jax.jit, **options)
-    plain = wrap(fn)
-    needs: dict[Any, tuple[int, Call]] = {}
-
-    @wrap
-    @functools.wraps(fn)
-    def on_traces(*arguments: Any, **keywords: Any) -> Any:
-        given = _each(_with_variables, (arguments, keywords))
-        return _each(_without_traces, fn(*given[0], **given[1]))
-
-    @functools.wraps(fn)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        leaves, structure = jax.tree.flatten((arguments, keywords), is_leaf=_is_followed)
-        if not (code := list(filter(_is_code, leaves))):
-            return plain(*arguments, **keywords)
-        if all(map(_is_followed, code)):
-            with contextlib.suppress(_Inseparable):
-                return _by_traces(on_traces, needs, leaves, structure)
-        # Traced as a whole, a mistake in the code also meets the handler that explains it.
-        layout, arrays = Layout.of((arguments, keywords))
-
-        def whole(*arrays: Any) -> Any:
-            given, named = layout.holding(arrays)
-            return fn(*given, **named)
-
-        return Trace.of(whole, layout.arrays, Precision.now()).compiled(*arrays)
-
-    return call  # type: ignore[return-value]
-
-
-def filter_jit(fn: Fn) -> Fn:
-    """`jit`, with every leaf that is no array static."""
-    return jit(fn, filtered=True)
-
-
-class _Inseparable(Exception):
-    """The user's code cannot be traced apart from the program that calls it."""
-
-
-def _by_traces(
-    program: Callable[..., Any], needs: dict[Any, Any], leaves: Any, structure: Any
-) -> Any:
-    """`program` on these arguments. `needs` tells which call follows those made so far."""
-    objects: list[Any] = []
-    traces: dict[int, dict[Call, Trace]] = {}
-    attempt = _Attempt()
-
-    def marked() -> Any:
-        objects.clear()
-
-        def mark(obj: Any, original: Any) -> Any:
-            found = traces.setdefault(place := len(objects), {})
-            objects.append(original)
-            mine = _Traces(tuple(found.values()), tuple(found), place, attempt)
-            return _with(obj, _code_traces=mine, _kept_traces=None, **obj._disguised())
-
-        return [_visited(mark, leaf) for leaf in leaves]
-
-    def restored(obj: Any, _: Any) -> Any:
-        if obj._code_traces is None:
-            return obj
-        original, used = objects[obj._code_traces.place], traces[obj._code_traces.place]
-        code = {name: getattr(original, name) for name in original._disguised()}
-        is_final = original._code_traces is None and not is_traced(list(used.values()))
-        kept = _Kept((original._kept_traces or {}) | used) if is_final else original._kept_traces
-        return _with(obj, _code_traces=original._code_traces, _kept_traces=kept, **code)
-
-    arrays, codes = jax.tree.flatten(marked())
-    so_far: Any = structure, codes, *map(_kind, arrays), Precision.now()
-    while True:
-        while so_far in needs:
-            place, call = needs[so_far]
-            traces[place][call] = trace = _separate_trace(objects[place], call)
-            so_far = so_far, trace.results
-        arguments, keywords = jax.tree.unflatten(structure, marked())
-        try:
-            return _each(restored, program(*arguments, **keywords))
-        except _Untraced as request:
-            if request.args[0] is not attempt:
-                raise
-            needs[so_far] = request.args[1:]
-        finally:
-            attempt.is_over, attempt = True, _Attempt()
-
-
-def _separate_trace(obj: Any, call: Call) -> Trace:
-    if _holds_code(call.arguments):
-        raise _Inseparable
-    try:
-        trace = _trace(obj, call)
-    except Exception as error:
-        raise _Inseparable from error
-    if _holds_code(trace.results):
-        raise _Inseparable
-    return trace
-
-
-def _trace(obj: Any, call: Call) -> Trace:
+def trace_of(obj: Any, call: Call) -> Trace:
     """The trace that stands for this call: one that was handed in or kept, or else a new one."""
     if (given := obj._code_traces) is not None:
         if call in given.calls:
             return given.traces[given.calls.index(call)]
         # Later, a program may yet be traced for another kind of device.
         if not given.attempt.is_over:
-            raise _Untraced(given.attempt, given.place, call)
+            raise Untraced(given.attempt, given.place, call)
     elif kept := obj._kept_traces:
         if call in kept:
             return kept[call]
@@ -294,8 +185,8 @@ def _new_trace(obj: Any, call: Call) -> Trace:
 
     def run(*arrays: Any) -> Any:
         kinds, remaining = iter(call.own), iter(arrays)
-        own = [x if isinstance(x, _Traces) or not next(kinds) else next(remaining) for x in leaves]
-        live = _with(jax.tree.unflatten(structure, own), _code_traces=None, _kept_traces=None)
+        own = [x if isinstance(x, Traces) or not next(kinds) else next(remaining) for x in leaves]
+        live = replaced(jax.tree.unflatten(structure, own), _code_traces=None, _kept_traces=None)
         arguments, keywords = call.arguments.holding(remaining)
         return call.method(live, *arguments, **keywords)
 
@@ -314,58 +205,38 @@ def _is_same(trace: Trace, other: Trace) -> bool:
     )
 
 
-def _kind(leaf: Any) -> Any:
-    """As good as `jax.typeof` for telling calls apart, and quicker."""
-    if isinstance(leaf, np.ndarray):
-        return leaf.shape, leaf.dtype
-    return getattr(leaf, "aval", type(leaf))
-
-
-def _is_followed(node: Any) -> bool:
+def is_followed(node: Any) -> bool:
     # Every call asks this of every node, and `isinstance` is slow for abstract classes.
     return Followed in type(node).__mro__ and node._has_user_code
 
 
-def _is_code(leaf: Any) -> bool:
-    """Whether it is a module that has a user's code, or such code that is in no module."""
-    return _is_followed(leaf) or (callable(leaf) and is_users(leaf))
-
-
-def _holds_code(layout: Layout) -> bool:
-    return any(map(_is_code, jax.tree.leaves(layout.holding(layout.arrays), is_leaf=_is_followed)))
+def has_user_code(tree: Any) -> bool:
+    """Whether any module in a pytree has."""
+    return any(map(is_followed, jax.tree.leaves(tree, is_leaf=is_followed)))
 
 
 def _flattened(obj: Any) -> tuple[list[Any], Any]:
-    return jax.tree.flatten(obj, is_leaf=lambda node: isinstance(node, _Traces))
+    return jax.tree.flatten(obj, is_leaf=lambda node: isinstance(node, Traces))
 
 
-def _each(change: Callable[[Any, Any], Any], tree: Any) -> Any:
+def map_code(change: Callable[[Any, Any], Any], tree: Any) -> Any:
     """`change(module, as it was)` for each module that has a user's code, from the inside out."""
-    leaves, structure = jax.tree.flatten(tree, is_leaf=_is_followed)
-    if not any(map(_is_followed, leaves)):
+    leaves, structure = jax.tree.flatten(tree, is_leaf=is_followed)
+    if not any(map(is_followed, leaves)):
         return tree
-    return jax.tree.unflatten(structure, [_visited(change, leaf) for leaf in leaves])
+    return jax.tree.unflatten(structure, [visited(change, leaf) for leaf in leaves])
 
 
-def _visited(change: Callable[[Any, Any], Any], node: Any) -> Any:
-    if not _is_followed(node):
+def visited(change: Callable[[Any, Any], Any], node: Any) -> Any:
+    if not is_followed(node):
         return node
     if node._disguised():
         return change(node, node)
     fields, structure = eqx.tree_flatten_one_level(node)
-    return change(jax.tree.unflatten(structure, _each(change, fields)), node)
+    return change(jax.tree.unflatten(structure, map_code(change, fields)), node)
 
 
-def _with_variables(obj: Any, _: Any) -> Any:
-    return _with(obj, _code_traces=as_variables(obj._code_traces))
-
-
-def _without_traces(obj: Any, _: Any) -> Any:
-    given = obj._code_traces
-    return _with(obj, _code_traces=given and dataclasses.replace(given, traces=(), calls=()))
-
-
-def _with(obj: Any, **fields: Any) -> Any:
+def replaced(obj: Any, **fields: Any) -> Any:
     changed = object.__new__(type(obj))
     vars(changed).update(vars(obj), **fields)
     return changed

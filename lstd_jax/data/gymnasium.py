@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from lstd_jax.core.arguments import count, floats, numeric, require_key
 from lstd_jax.core.float64 import Precision
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.traces import Trace
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.policies import Policy, Uniform, require_log_probs
 

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import count, is_traced, require_key
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.tracing import as_jittable
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.stepping import EpisodeState, act, as_policy, begin, observe, seen_by, take
 from lstd_jax.linalg.devices import per_device

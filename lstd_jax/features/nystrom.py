@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import Numbers, as_rows
+from lstd_jax.core.jit import jit
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty

@@ -21,7 +21,8 @@ _TOLERANCE = 1e-3
 def witness_of(values: Float[Array, "*points n"], indices: Any = None) -> Witness:
     """A fixed random projection of the values, which lie at these `indices`, and their length."""
     # Large values would hide a change in the others.
-    squashed = jnp.arcsinh(jnp.nan_to_num(values))
+    values = jnp.where(jnp.isfinite(values), values, 0)
+    squashed = values * jax.lax.rsqrt(1 + abs(values))
     mixed = jnp.uint32(np.arange(values.shape[-1]) if indices is None else indices) + 1
     for odd in np.array([0x9E3779B1, 0x85EBCA77], np.uint32):
         mixed = (mixed ^ mixed >> 15) * odd

@@ -2,7 +2,6 @@
 
 import abc
 import copy
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,13 +14,14 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.core.arguments import Numbers, as_rows, is_traced
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.float64 import callers_precision, in_float64, unrounded
+from lstd_jax.core.jit import filter_jit, jit
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import settings_hold
 from lstd_jax.core.status import most_severe
 from lstd_jax.core.time_major import warn_if_out_of_order
 from lstd_jax.core.tracing import Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.core.user_code import filter_jit, jit, one_call
+from lstd_jax.core.user_code import has_user_code, one_call
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.witness import Witness, witness_of_features
 from lstd_jax.learners.blocks import Stream, is_off_policy
@@ -127,6 +127,15 @@ class StreamLearner(Learner[State]):
     def _init(self, states: Float[Array, "rows dim"], weight: Float[Array, " rows"]) -> State: ...
 
     def init(self, data: Transitions | Numbers) -> State:
+        state: Any = self._unrecorded_init(data)
+        if not hasattr(state, "provenance"):
+            return state
+        position = state.stream.position
+        empty = Provenance.empty(len(position), position.dtype)
+        return self._checked(_replaced(state, {"provenance": empty}), _sample_of(data, POINTS))
+
+    def _unrecorded_init(self, data: Transitions | Numbers) -> State:
+        """A state that no other learner will see, and so needs no `provenance`."""
         return _init(self, *_sample_of(data, self._sample_size))
 
     def valid(self) -> Bool[Array, ""]:
@@ -135,31 +144,25 @@ class StreamLearner(Learner[State]):
 
     @one_call()
     def fit(self, data: Transitions) -> ValueFunction:
-        return self.solve(self.update(self.init(require_rows(data)), data))
+        return self.solve(self.update(own_state(self, require_rows(data)), data))
 
     def _witness(self: Any, state: Any, points: Float[Array, "points dim"]) -> Witness:
         """What tells these features from others."""
         return witness_of_features(self._features_for(state), points)
 
-    def _compared(self: Any, state: Any, states: Array, offered: Array) -> tuple[Any, Mismatches]:
-        """The state with its provenance up to date, and `INVALID` if it is not this learner's."""
-        owners = {"size": getattr(self, "features", None)}
-        settings = {name: getattr(owners.get(name, self), name, np.nan) for name in self._fixed}
-        provenance, mismatches = state.provenance.compared(
-            {name: -1 if x is None else x for name, x in settings.items()},
-            functools.partial(self._witness, state),
-            states,
-            offered,
-        )
-        stream = state.stream.requiring(mismatches == 0)
-        state = dataclasses.replace(state, stream=stream, provenance=provenance)
-        return varying_like(state), mismatches
+    def _checked(self, state: Any, sample: Any = None, *, features: bool = True) -> Any:
+        """A state with its provenance up to date. Another learner's is refused, or `INVALID`.
 
-    def _verified(self, state: Any, places: int = POINTS) -> tuple[Any, Mismatches]:
-        """`_compared`, with nothing to record."""
+        Args:
+            state: Any of this learner's.
+            sample: `POINTS` states that it is about to learn from, and their weights.
+            features: Whether to compare those too, which takes longer than a single step.
+        """
         if getattr(state, "provenance", None) is None:
-            return state, jnp.int32(0)
-        return self._compared(state, state.provenance.points[:places], jnp.zeros(places, bool))
+            return state
+        stream, provenance, mismatches = _compared(self, state, sample, features=features)
+        refuse(mismatches)
+        return _replaced(state, {"stream": stream, "provenance": provenance})
 
     def _need_for_order(self) -> tuple[str, ...] | None:
         """If the transitions must come in time order, the words for `warn_if_out_of_order`."""
@@ -173,34 +176,54 @@ class StreamLearner(Learner[State]):
 @jit
 def _init(learner: StreamLearner[State], *sample: Array) -> State:
     init = in_float64(learner._init, sample[0].dtype) if learner._in_float64 else learner._init
-    state: Any = init(*sample)
-    if getattr(state, "provenance", False) is None:
-        state = dataclasses.replace(state, provenance=Provenance.empty(sample[0]))
-    return varying_like(state, learner, sample)
+    return varying_like(init(*sample), learner, sample)
 
 
-def unrecorded(state: State) -> State:
-    """A state that only one learner will ever see, without what it would cost to check that."""
-    is_optional = isinstance(getattr(state, "provenance", None), Provenance)
-    is_optional = is_optional and state.provenance.steps is None  # type: ignore[attr-defined]
-    return dataclasses.replace(state, provenance=None) if is_optional else state  # type: ignore[type-var]
+def own_state(learner: Learner[State], data: Transitions | Numbers) -> State:
+    """`learner.init(data)`, for a caller who gives the state to no other learner."""
+    is_ours = isinstance(learner, StreamLearner) and type(learner).init is StreamLearner.init
+    return learner._unrecorded_init(data) if is_ours else learner.init(data)  # type: ignore[attr-defined]
+
+
+def compared(
+    learner: Any, state: Any, sample: Any = None, *, features: bool = True
+) -> tuple[Stream, Provenance, Mismatches]:
+    """A state's stream and provenance once this learner has used it, and how the two differ."""
+    stream, provenance = state.stream, state.provenance
+    if provenance is None:
+        return stream, provenance, jnp.int32(0)
+    owners = {"size": getattr(learner, "features", None)}
+    given = {name: getattr(owners.get(name, learner), name, np.nan) for name in learner._fixed}
+    settings = {name: -1 if x is None else x for name, x in given.items()}
+    provenance, mismatches = provenance.with_settings(settings, stream.started)
+    if features:
+        states, weight = sample or (provenance.points, jnp.zeros(POINTS))
+        if states.shape != provenance.points.shape:  # `update` refuses them.
+            states = provenance.points
+        witness = functools.partial(learner._witness, state)
+        provenance, others = provenance.with_features(witness, stream.started, states, weight != 0)
+        mismatches |= others
+    return *varying_like((stream.requiring(mismatches == 0), provenance)), mismatches
+
+
+_compared = jit(compared, static_argnames="features")
 
 
 def compiled_reading(method: Update) -> Update:
     """Compile a method that reads a state, such as `solve`, and refuse another learner's state."""
-
-    @jit
-    def read(self: Any, state: Any) -> tuple[Any, Mismatches]:
-        state, mismatches = self._verified(state)
-        return method(self, state), mismatches
+    read = jit(method)
 
     @functools.wraps(method)
+    @one_call()
     def call(self: Any, state: Any) -> Any:
-        result, mismatches = read(self, state)
-        refuse(mismatches)
-        return result
+        return read(self, _without_provenance(self._checked(state)))
 
     return call  # type: ignore[return-value]
+
+
+def _without_provenance(state: Any) -> Any:
+    """Programs take no notice of it, so that `fit` shares them."""
+    return _replaced(state, {"provenance": None}) if hasattr(state, "provenance") else state
 
 
 def compiled_update(**neutral: float) -> Callable[[Update], Update]:
@@ -212,36 +235,32 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
     """
 
     def decorate(method: Any) -> Any:
-        @functools.partial(jit, static_argnames=["idle", "places"])
+        @jit
         @per_device
-        def update(
-            self: Any, exact: Any, state: Any, data: Transitions, *, idle: Any, places: int
-        ) -> tuple[Any, Mismatches]:
+        def update(self: Any, state: Any, data: Transitions) -> Any:
             run = in_float64(method, self._dtype_of(state)) if self._in_float64 else method
-            lean = _replaced(self, dict.fromkeys(idle) | exact)
-            after = run(lean, *varying_like((state, data), self))
-            if getattr(state, "provenance", None) is None:
-                return after, jnp.int32(0)
-            if after.provenance is None:
-                after = dataclasses.replace(after, provenance=state.provenance)
-            return self._compared(after, *_states_of(data, places))
+            return run(self, *varying_like((state, data), self))
 
         @functools.wraps(method)
         @one_call()
         def call(self: Any, state: Any, data: Transitions) -> Any:
             data = _replaced(require_rows(data), {"action": None})
+            if getattr(state, "provenance", None) is not None:
+                is_step = len(data) == 1 and not is_eager(self, state, data)
+                state = self._checked(state, _sample_of(data, POINTS), features=not is_step)
+                after = call(self, _without_provenance(state), data)
+                return varying_like(_replaced(after, {"provenance": state.provenance}))
             if self.on_policy_only:
                 _refuse_ratios(self, data)
-            idle = tuple(name for name, x in neutral.items() if _is(getattr(self, name, None), x))
+            idle = {name: None for name, x in neutral.items() if _is(getattr(self, name, None), x)}
             exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
-            learn = functools.partial(update, self, exact, idle=idle)
+            self = _replaced(self, idle | exact)
             if not is_eager(self, state, data):
-                return learn(state, data, places=1 if len(data) == 1 else POINTS)[0]
+                return update(self, state, data)
             if need := self._need_for_order():
                 warn_if_out_of_order(data, *need)
             for piece in pieces(data, data.state.shape[1], piece_length(stepwise=self._stepwise)):
-                state, mismatches = learn(state, piece, places=POINTS)
-            refuse(mismatches)
+                state = update(self, state, piece)
             return state
 
         return call
@@ -283,17 +302,6 @@ def _sample_of(data: Transitions | Numbers, most: int) -> tuple[Array, Array]:
     return xp.pad(states, [spare, (0, 0)]), xp.pad(weight, spare)
 
 
-def _states_of(data: Transitions, most: int) -> tuple[Array, Bool[Array, " most"]]:
-    """`most` states from the first weighted transition to the last, and which ones are such."""
-    live = data.weight != 0
-    if len(data) <= 1:
-        spare = (0, most - len(data))
-        return jnp.pad(data.state, [spare, (0, 0)]), jnp.pad(live, spare)
-    first, last = live.argmax(), len(data) - 1 - live[::-1].argmax()
-    rows = first + jnp.arange(most) * jnp.maximum((last - first) // (most - 1), 1)
-    return data.state[jnp.minimum(rows, last)], (rows <= last) & live[jnp.minimum(rows, last)]
-
-
 def value_function(
     learner: Any,
     features: FeatureMap,
@@ -303,6 +311,9 @@ def value_function(
     status: Any = 0,
 ) -> ValueFunction:
     """What `solve` returns, with the status of the learner's settings and of its data too."""
+    if has_user_code(features):
+        # A result keeps the traces that its program asked for, whatever changes later.
+        jax.eval_shape(lambda x: features.dot(x, weights), stream.position)
     status = most_severe(status, stream.requiring(learner.valid()).status)
     return ValueFunction(features, weights, ridge=ridge, status=status)
 

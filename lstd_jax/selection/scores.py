@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, is_traced
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.time_major import warn_if_out_of_order
 from lstd_jax.core.tracing import Function, Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.core.user_code import jit
 from lstd_jax.learners.base import Learner
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import eligibility_traces, td_error

@@ -10,11 +10,11 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, count
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.settings import STEP_SIZE, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.core.user_code import filter_jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.base import Learner
 from lstd_jax.learners.blocks import Stream

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers, floats, real
+from lstd_jax.core.jit import jit
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.tracing import Jittable
-from lstd_jax.core.user_code import jit
 from lstd_jax.envs.base.finite_task import FiniteTask
 from lstd_jax.envs.base.standard import standard_policies
 from lstd_jax.features.base import FeatureMap

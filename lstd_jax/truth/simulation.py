@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import Numbers, count, is_traced, require_key
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.settings import GAMMA
 from lstd_jax.core.tracing import select
-from lstd_jax.core.user_code import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.states import as_states
 from lstd_jax.envs.base.stepping import act, as_policy, observe, step

@@ -115,7 +115,7 @@ def lstd(features):
 
 
 def td(kind, **options):
-    return kind(lj.features.OneHot(5), gamma=0.9, step_size=0.1, **options)
+    return kind(lj.features.RBF([0.0, 2.0, 4.0], 1.0), gamma=0.9, step_size=0.1, **options)
 
 
 def greedy(features):

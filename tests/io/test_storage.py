@@ -355,7 +355,7 @@ def test_like_must_give_the_numbers_that_the_saved_code_gave(path, monkeypatch):
     def built(shift):
         monkeypatch.setattr(Shifted, "shift", shift, raising=False)
         yield lj.ValueFunction(lambda x: jnp.roll(jnp.append(x, 1.0), shift), [4.0, -6.0])
-        yield lj.features.Custom(lambda x: jax.nn.one_hot(x[1] + shift, 4), dim=2)
+        yield lj.features.Custom(lambda x: x[1] + shift == jnp.arange(4), dim=2)
         yield lj.features.Join(BUMPS, Shifted())
         yield lj.LSSVM(lambda x, y: jnp.exp(-(1 + shift) * abs(x - y).sum()), gamma=0.5)
         yield lj.policies.EpsilonGreedy(lambda x: jnp.append(x[0], shift), 0.1)
@@ -385,6 +385,6 @@ def test_save_replaces_no_file_but_its_own(value, path):
     with path.open("wb") as file:
         np.savez(file, reward=np.arange(3))
     before = path.read_bytes()
-    with pytest.raises(FileExistsError, match="not written by lj.save"):
+    with pytest.raises(FileExistsError, match="was not written by"):
         lj.save(path, value)
     assert path.read_bytes() == before

@@ -45,20 +45,15 @@ def test_other_features_or_another_gamma_are_refused(name):
     @jax.jit
     def outcomes(other):
         stepped = step_by_step(other, step_by_step(learner, learner.init(FIRST), FIRST), REST)
-        statuses = [other.solve(x).status for x in (state, other.update(state, REST), stepped)]
-        return jnp.stack([*statuses, learner.solve(stepped).status])
+        both = other.update(state, REST)
+        statuses = [other.solve(x).status for x in (state, both, stepped)]
+        return jnp.stack([*statuses, learner.solve(both).status])
 
     assert not outcomes(learner).any()
-    for word, other in (
-        ("features", with_other_features(learner)),
-        ("gamma", changed(learner, gamma=0.91)),
-    ):
-        for method, *rest in [
-            ("solve",),
-            ("update", REST),
-            ("predict", POINTS),
-            ("variance", POINTS),
-        ]:
+    others = {"features": with_other_features(learner), "gamma": changed(learner, gamma=0.91)}
+    calls = [("solve",), ("update", REST), ("predict", POINTS), ("variance", POINTS)]
+    for word, other in others.items():
+        for method, *rest in calls:
             if hasattr(other, method):
                 with pytest.raises(ValueError, match=f"state was made with other {word} than"):
                     getattr(other, method)(state, *rest)

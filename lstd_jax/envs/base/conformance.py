@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from lstd_jax.core import arguments
-from lstd_jax.core.user_code import filter_jit
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.envs.base import stepping
 from lstd_jax.envs.base.env import Env
 

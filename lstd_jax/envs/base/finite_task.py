@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import Bounds, Numbers, real
-from lstd_jax.core.user_code import filter_jit
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.lattice import Lattice, TableFeatures, TablePolicy
 from lstd_jax.envs.base.standard import evaluated_policy

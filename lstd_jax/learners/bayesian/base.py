@@ -10,10 +10,10 @@ from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import POSITIVE, Numbers
 from lstd_jax.core.float64 import via_float64
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.status import is_usable
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.base import compiled_reading
 from lstd_jax.learners.float64 import Float64Learner

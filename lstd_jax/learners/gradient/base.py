@@ -7,6 +7,7 @@ names in `_carries` any other numbers that it keeps.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
@@ -18,13 +19,14 @@ import optax
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import is_eager, map_points
 from lstd_jax.core.settings import GAMMA, STEP_SIZE, TRACE_DECAY
 from lstd_jax.core.status import is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.core.user_code import followed, is_users, jit
+from lstd_jax.core.user_code import followed, is_users, one_call
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.base import (
@@ -160,13 +162,11 @@ class GradientLearner(StreamLearner[GradientState]):
     def solve(self, state: GradientState) -> ValueFunction:
         return value_function(self, self._features_for(state), state.stream, state.iterate.weights)
 
+    @one_call()
     def predict(self, state: GradientState, observations: Numbers) -> Float[Array, "..."]:
         points = self._features_for(state).points(observations)
-        places = np.zeros(POINTS if is_eager(self, state) else 1, bool)
-        values = map_points(_predict, (self, state, places), points)
-        if is_eager(values) and np.isnan(values).any():
-            self.solve(state)  # It raises if the state is another learner's.
-        return values
+        is_step = math.prod(points.shape[:-1]) <= POINTS and not is_eager(self, state)
+        return map_points(_predict, (self, self._checked(state, features=not is_step)), points)
 
     def _begin(self, weights: Vector) -> Any:
         zeros = jnp.zeros_like(weights)
@@ -261,9 +261,8 @@ def _change(
 
 
 @jit
-def _predict(run: tuple[GradientLearner, Any, Array], points: Float[Array, "rows dim"]) -> Array:
-    learner, state, places = run
-    state = learner._verified(state, len(places))[0]
+def _predict(run: tuple[GradientLearner, GradientState], points: Float[Array, "rows dim"]) -> Array:
+    learner, state = run
     features = learner._features_for(state).for_dimension(points.shape[-1])
     value = functools.partial(state.iterate.value, features)
     status = most_severe(state.stream.requiring(learner.valid()).status, features.status)

@@ -11,12 +11,12 @@ from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, is_traced
 from lstd_jax.core.float64 import via_float64, wide
+from lstd_jax.core.jit import jit
 from lstd_jax.core.settings import GAMMA, RIDGE, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.centered import Centered
 from lstd_jax.features.custom import Features, as_features

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import zlib
 from collections.abc import Hashable
 from typing import Any, ClassVar, TypeVar
 
@@ -13,14 +14,14 @@ from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.axes import from_shard, last_shard, stacked, varying_like
 from lstd_jax.core.float64 import in_float64, via_float64
+from lstd_jax.core.jit import jit
 from lstd_jax.core.status import Status
 from lstd_jax.core.tracing import select
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.learners.base import compiled_reading
+from lstd_jax.learners.base import compared, compiled_reading
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.float64 import Float64Learner
-from lstd_jax.learners.provenance import Mismatches, axis_bits, refuse
+from lstd_jax.learners.provenance import Mismatches, refuse
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import checked_weights
@@ -29,7 +30,11 @@ State = TypeVar("State", bound=Any)
 
 
 class SummingLearner(Float64Learner[State]):
-    """A learner whose state has `sums`, a `stream` and a `provenance`."""
+    """A learner whose state has `sums`, a `stream`, a `provenance` and two counts.
+
+    `steps` is the number of weighted transitions, by which forgetting ages the past. `shared` has
+    a few bits for each named axis along which all shards hold these same sums.
+    """
 
     forgetting: eqx.AbstractVar[Any]
     mergeable: ClassVar[bool] = True
@@ -129,60 +134,66 @@ class SummingLearner(Float64Learner[State]):
         last = last_shard(state.stream.started, axis_name)
         stream, provenance = from_shard((state.stream, state.provenance), last, axis_name)
         # Each shard's learner must match another's state too, in case the learners differ.
-        theirs = dataclasses.replace(state, provenance=provenance)
-        valid = (self._verified(state)[1] | self._verified(theirs)[1] == 0) & self._is_aged(state)
-        shared = jax.lax.pmax(state.provenance.shared, axis_name)
-        for bits in axis_bits(axis_name):
-            # One shard alone may go on from the common past.
-            holders = jax.lax.psum(jnp.int32(state.provenance.shared & bits == bits), axis_name)
+        theirs = dataclasses.replace(state, stream=stream, provenance=provenance)
+        valid = (compared(self, state)[2] | compared(self, theirs)[2] == 0) & self._is_aged(state)
+        shared = jax.lax.pmax(state.shared, axis_name)
+        for bits in _axis_bits(axis_name):
+            # One shard alone may go on from a past that all have in common.
+            holders = jax.lax.psum(jnp.int32(state.shared & bits == bits), axis_name)
             valid, shared = valid & (holders <= 1), shared | bits * stream.started
         fault = jax.lax.pmax(state.stream.requiring(valid).fault, axis_name)
 
-        kept = stacked(state.provenance.kept(self.forgetting)[None], axis_name)
+        kept = stacked(self._kept_by(state)[None], axis_name)
         later = jnp.arange(len(kept)) > jax.lax.axis_index(axis_name)
         sums = state.sums.scaled(jnp.where(later, kept, 1).prod())
-        sums, steps = jax.lax.psum((sums, state.provenance.steps), axis_name)
+        sums, steps = jax.lax.psum((sums, state.steps), axis_name)
         fields, counts = self._own_fields(state)
         return dataclasses.replace(
             state,
             sums=sums,
             stream=dataclasses.replace(stream, fault=fault),
-            provenance=dataclasses.replace(provenance, steps=steps, shared=shared),
+            steps=steps,
+            shared=shared,
+            provenance=provenance,
             **from_shard(fields, last_shard(counts, axis_name), axis_name),
         )
 
-    def _merge(self, state: State, other: State) -> tuple[State, tuple[Mismatches, Mismatches]]:
-        (state, other), mismatches = zip(
-            *map(self._verified, varying_like((state, other), self)), strict=True
+    def _merge(self, state: State, other: State) -> tuple[State, tuple[Mismatches, ...]]:
+        state, other = varying_like((state, other), self)
+        streams, provenances, mismatches = zip(
+            compared(self, state), compared(self, other), strict=True
         )
-        sums = state.sums.scaled(other.provenance.kept(self.forgetting)).merge(other.sums)
-        stream = state.stream.merge(other.stream)
-        stream = stream.requiring(self._is_aged(state) & self._is_aged(other))
+        sums = state.sums.scaled(self._kept_by(other)).merge(other.sums)
+        stream = Stream.merge(*streams).requiring(self._is_aged(state) & self._is_aged(other))
         fields, counts = self._own_fields(other)
         latest = select(counts, fields, self._own_fields(state)[0])
-        provenance = dataclasses.replace(
-            select(other.stream.started, other.provenance, state.provenance),
-            steps=state.provenance.steps + other.provenance.steps,
-            shared=state.provenance.shared | other.provenance.shared,
-        )
-        merged = dataclasses.replace(
-            state, sums=sums, stream=stream, provenance=provenance, **latest
-        )
-        return varying_like(merged), mismatches
+        latest["provenance"] = select(state.stream.started, *provenances)
+        latest["shared"] = state.shared | other.shared
+        return self._after(state, other.steps, sums, stream, **latest), mismatches
 
     @abc.abstractmethod
     def _own_fields(self, state: State) -> tuple[dict[str, Any], Bool[Array, ""]]:
         """The state's other fields, and whether in a merge they replace those of earlier states."""
 
+    def _kept_by(self, state: State) -> Float[Array, ""]:
+        """The share that forgetting would leave of what came before all of a state's steps."""
+        return jnp.float64(self.forgetting) ** state.steps
+
     def _is_aged(self, state: State) -> Bool[Array, ""]:
-        """Whether forgetting can tell how much a state has seen. Release 0.1.0 did not count."""
-        return ~jnp.isnan(state.provenance.kept(self.forgetting)) | ~state.stream.started
+        """Whether that is known. Release 0.1.0 did not count the steps."""
+        return ~jnp.isnan(self._kept_by(state)) | ~state.stream.started
 
     def _after(self, state: State, steps: Array, sums: Sums, stream: Stream, **own: Any) -> State:
         """`state`, with the fields that so many more weighted transitions led to."""
-        provenance = dataclasses.replace(state.provenance, steps=state.provenance.steps + steps)
-        fields = {"sums": sums, "stream": stream, "provenance": provenance}
+        fields = {"sums": sums, "stream": stream, "steps": state.steps + steps}
         return varying_like(dataclasses.replace(state, **fields, **own))
+
+
+def _axis_bits(axis_name: Hashable) -> list[int]:
+    """For each named axis, one bit in each of five groups of six."""
+    names = axis_name if isinstance(axis_name, tuple) else [axis_name]
+    digests = (zlib.crc32(repr(name).encode()) for name in names)
+    return [sum(1 << 6 * i + digest // 6**i % 6 for i in range(5)) for digest in digests]
 
 
 @functools.partial(jit, static_argnums=0, static_argnames="axis_name")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import Numbers
 from lstd_jax.core.settings import FORGETTING, GAMMA, RIDGE
@@ -36,7 +36,9 @@ class BRMState(eqx.Module):
     sums: Sums
     anchored: Bool[Array, ""]
     stream: Stream
-    provenance: Provenance
+    steps: Float[Array, ""]
+    shared: Int[Array, ""]
+    provenance: Provenance | None = None
 
 
 @stored_as("brm")
@@ -97,8 +99,8 @@ class BRM(SummingLearner[BRMState]):
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> BRMState:
         m = self._capacity(states.shape[1])
-        provenance = Provenance.empty(states, mergeable=True)
-        return BRMState(Sums.empty(m), jnp.asarray(False), Stream.before(states), provenance)
+        counts = jnp.float64(0), jnp.int32(0)
+        return BRMState(Sums.empty(m), jnp.asarray(False), Stream.before(states), *counts)
 
     @compiled_update(forgetting=1)
     def update(self, state: BRMState, data: Transitions) -> BRMState:

@@ -12,13 +12,13 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.core.arguments import NON_NEGATIVE, POSITIVE, Numbers, is_traced, switch
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.float64 import callers_precision, in_float64, wide
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import FORGETTING, GAMMA, NOVELTY, Setting
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import in_any_run
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.core.user_code import jit
 from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacity, novelty_threshold
 from lstd_jax.features.nystrom import Nystrom
 from lstd_jax.features.witness import Witness, witness_of

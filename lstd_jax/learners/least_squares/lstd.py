@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import Numbers, switch
 from lstd_jax.core.settings import FORGETTING, GAMMA, RIDGE, TRACE_DECAY
@@ -39,8 +39,10 @@ class LSTDState(eqx.Module):
     sums: Sums
     trace: Float[Array, " capacity"]
     stream: Stream
-    provenance: Provenance
+    steps: Float[Array, ""]
+    shared: Int[Array, ""]
     follow_on: Float[Array, ""] | None = None
+    provenance: Provenance | None = None
 
 
 @stored_as("lstd")
@@ -118,9 +120,9 @@ class LSTD(SummingLearner[LSTDState]):
 
     def _init(self, states: Float[Array, "rows dim"], weight: Array) -> LSTDState:
         m = self._capacity(states.shape[1])
-        trace, provenance = jnp.zeros(m, jnp.float64), Provenance.empty(states, mergeable=True)
+        trace, counts = jnp.zeros(m, jnp.float64), (jnp.float64(0), jnp.int32(0))
         follow_on = trace[0] if self.emphatic else None
-        return LSTDState(Sums.empty(m), trace, Stream.before(states), provenance, follow_on)
+        return LSTDState(Sums.empty(m), trace, Stream.before(states), *counts, follow_on)
 
     @compiled_update(trace_decay=0, forgetting=1)
     def update(self, state: LSTDState, data: Transitions) -> LSTDState:

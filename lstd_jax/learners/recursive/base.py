@@ -16,7 +16,7 @@ from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update, features_of_state, require_state
+from lstd_jax.learners.base import compiled_update, features_of_state, own_state, require_state
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
 from lstd_jax.learners.equations import eligibility_traces, td_features
 from lstd_jax.learners.float64 import Float64Learner
@@ -87,7 +87,7 @@ class RecursiveLearner(Float64Learner[RecursiveState]):
         shares = wide(weight) / jnp.maximum(jnp.count_nonzero(weight), 1)
         sample = jnp.sqrt(shares)[:, None] * jax.vmap(encode_in_use, (None, 0))(features, states)
         sample = jax.lax.stop_gradient(jnp.where(jnp.isfinite(sample), sample, 0))
-        audit = self._auditor() and self._auditor().init(states)
+        audit = self._auditor() and own_state(self._auditor(), states)
         return RecursiveState(*self._begin(features, sample, states.dtype), trace, stream, audit)
 
     @compiled_update(trace_decay=0, forgetting=1)
