@@ -9,7 +9,5 @@
 
 # One task to a GPU. Submit from this folder, in an environment that has lstd-jax[cuda].
 # A job that is pre-empted, or submitted again after it timed out, goes on from its chunks.
-# Without flock, the lock of a job that was killed stays behind.
-if [ "${SLURM_RESTART_COUNT:-0}" -gt 0 ]; then rm -f results/cluster/.lock; fi
 export OPENBLAS_NUM_THREADS=1
 srun --kill-on-bad-exit python cluster.py

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -187,7 +188,7 @@ def own_state(learner: Learner[State], data: Transitions | Numbers) -> State:
 
 def compared(
     learner: Any, state: Any, sample: Any = None, *, features: bool = True
-) -> tuple[Stream, Provenance, Mismatches]:
+) -> tuple[Stream, Any, Mismatches]:
     """A state's stream and provenance once this learner has used it, and how the two differ."""
     stream, provenance = state.stream, state.provenance
     if provenance is None:

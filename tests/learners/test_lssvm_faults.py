@@ -126,8 +126,10 @@ def test_a_state_belongs_to_its_ridge_and_capacity():
 @both_ways
 def test_a_state_belongs_to_its_kernel(learn):
     state = learn(lssvm(0.2), lj.Transitions(**ROWS))
-    statuses = [lssvm(lengthscale).solve(state).status for lengthscale in (0.18, 0.2, 0.22)]
-    assert statuses == [lj.Status.INVALID, lj.Status.OK, lj.Status.INVALID]
+    lssvm(0.2).solve(state).check()
+    for lengthscale in 0.198, 0.22:
+        with pytest.raises(ValueError, match="other features"):
+            lssvm(lengthscale).solve(state)
     assert lssvm().solve(lssvm(0.5).init(POINTS)).status == lj.Status.NO_DATA
 
 

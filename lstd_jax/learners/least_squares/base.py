@@ -21,7 +21,7 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.base import compared, compiled_reading
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.float64 import Float64Learner
-from lstd_jax.learners.provenance import Mismatches, refuse
+from lstd_jax.learners.provenance import SETTINGS, Mismatches, refuse
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import checked_weights
@@ -135,7 +135,7 @@ class SummingLearner(Float64Learner[State]):
         stream, provenance = from_shard((state.stream, state.provenance), last, axis_name)
         # Each shard's learner must match another's state too, in case the learners differ.
         theirs = dataclasses.replace(state, stream=stream, provenance=provenance)
-        valid = (compared(self, state)[2] | compared(self, theirs)[2] == 0) & self._is_aged(state)
+        valid = self._compared(state)[2] | self._compared(theirs)[2] == 0
         shared = jax.lax.pmax(state.shared, axis_name)
         for bits in _axis_bits(axis_name):
             # One shard alone may go on from a past that all have in common.
@@ -160,16 +160,15 @@ class SummingLearner(Float64Learner[State]):
 
     def _merge(self, state: State, other: State) -> tuple[State, tuple[Mismatches, ...]]:
         state, other = varying_like((state, other), self)
-        streams, provenances, mismatches = zip(
-            compared(self, state), compared(self, other), strict=True
-        )
+        first, ours, in_state = self._compared(state)
+        second, theirs, in_other = self._compared(other)
         sums = state.sums.scaled(self._kept_by(other)).merge(other.sums)
-        stream = Stream.merge(*streams).requiring(self._is_aged(state) & self._is_aged(other))
+        stream = first.merge(second)
         fields, counts = self._own_fields(other)
         latest = select(counts, fields, self._own_fields(state)[0])
-        latest["provenance"] = select(state.stream.started, *provenances)
+        latest["provenance"] = select(state.stream.started, ours, theirs)
         latest["shared"] = state.shared | other.shared
-        return self._after(state, other.steps, sums, stream, **latest), mismatches
+        return self._after(state, other.steps, sums, stream, **latest), (in_state, in_other)
 
     @abc.abstractmethod
     def _own_fields(self, state: State) -> tuple[dict[str, Any], Bool[Array, ""]]:
@@ -179,9 +178,12 @@ class SummingLearner(Float64Learner[State]):
         """The share that forgetting would leave of what came before all of a state's steps."""
         return jnp.float64(self.forgetting) ** state.steps
 
-    def _is_aged(self, state: State) -> Bool[Array, ""]:
-        """Whether that is known. Release 0.1.0 did not count the steps."""
-        return ~jnp.isnan(self._kept_by(state)) | ~state.stream.started
+    def _compared(self, state: State) -> tuple[Stream, Any, Mismatches]:
+        """`compared`. Release 0.1.0 did not count steps, so its states suit no forgetting."""
+        stream, provenance, mismatches = compared(self, state)
+        uncounted = jnp.isnan(self._kept_by(state)) & stream.started
+        mismatches |= jnp.int32(uncounted) << SETTINGS.index("forgetting")
+        return stream.requiring(~uncounted), provenance, mismatches
 
     def _after(self, state: State, steps: Array, sums: Sums, stream: Stream, **own: Any) -> State:
         """`state`, with the fields that so many more weighted transitions led to."""
