@@ -29,6 +29,12 @@ def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
+def is_concrete(value: Any) -> bool:
+    """Whether this host can read all of `value` now, even inside `jit`."""
+    leaves = jax.tree.leaves(value)
+    return not is_traced(leaves) and all(getattr(x, "is_fully_addressable", True) for x in leaves)
+
+
 def numeric(name: str, value: Any) -> Any:
     """`value` as an array of real numbers of its own dtype: NumPy's if concrete, else JAX's."""
     try:

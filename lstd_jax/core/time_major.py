@@ -1,12 +1,9 @@
 """Batches shaped `(time, envs, ...)`, as vectorised environments give them, in time order."""
 
-import warnings
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
-from lstd_jax.core.arguments import is_traced, numeric
+from lstd_jax.core.arguments import numeric
+from lstd_jax.core.episodes import namespace
 
 _FEW = 32
 
@@ -45,7 +42,7 @@ def following_states(state: Any, last_state: Any) -> Any:
             f"last_state must have the shape of one time step of state, {state.shape[1:]}, "
             f"but has shape {last.shape}"
         )
-    return (jnp if is_traced((state, last)) else np).concatenate([state[1:], last[None]])
+    return namespace(state, last).concatenate([state[1:], last[None]])
 
 
 def last_weighted(weight: Any, shape: tuple[int, ...]) -> Any:
@@ -54,44 +51,7 @@ def last_weighted(weight: Any, shape: tuple[int, ...]) -> Any:
     return (live & (live.cumsum(1) == live.sum(1, keepdims=True))).ravel()
 
 
-def warn_if_endings_are_favoured(terminated: Any, is_last: Any) -> None:
-    """With no `last_state`, a last step is kept only if it terminates, which favours endings."""
-    if is_traced(terminated):
-        return
-    terminated = np.asarray(terminated)
-    last = terminated[is_last]
-    if terminated.sum() >= _FEW and not last.all() and last.sum() > 0.05 * terminated.sum():
-        warnings.warn(
-            f"{last.sum()} of the {terminated.sum()} terminations are in the last time step, whose "
-            "other transitions have no successor, so episodes will seem to end too soon. "
-            "Give last_state or next_state",
-            stacklevel=3,
-        )
-
-
-def warn_if_out_of_order(
-    data: Any,
-    cut: str = "eligibility traces",
-    need: str = "trace_decay is positive",
-    alternative: str = "set trace_decay=0",
-) -> None:
-    """Warn if concrete transitions hardly ever follow one another, despite the caller's `need`."""
-    live = np.flatnonzero(np.asarray(data.weight))
-    could = np.flatnonzero(~np.asarray(data.terminated)[live[:-1]])
-    if len(could) < _FEW:
-        return
-    # An even stride could fall in step with episodes of a fixed length.
-    sample = could if len(could) <= 1024 else np.random.default_rng(0).choice(could, 1024)
-    row, following = live[sample], live[sample + 1]
-    ends, starts = np.asarray(data.next_state)[row], np.asarray(data.state)[following]
-    joined = (ends == starts).all(-1)
-    share = np.mean(joined & ~np.asarray(data.truncated)[row])
-    # With only a few states, many transitions follow one another by chance.
-    chance = (ends == np.random.default_rng(0).permutation(starts)).all(-1).mean()
-    if share < 0.1 or joined.mean() - chance < 0.2 * (1 - chance) - 0.05:
-        warnings.warn(
-            f"{need}, but only {share:.0%} of the transitions continue the one "
-            f"before, so most {cut} are cut. Put them in time order: for arrays shaped "
-            f"(time, envs, ...), use lj.Transitions.from_time_major. Or {alternative}",
-            stacklevel=3,
-        )
+def favours_endings(live: Any, terminal: Any, is_last: Any) -> Any:
+    """Whether it matters that, with no `last_state`, a last step is kept only if it terminates."""
+    endings, late = (live & terminal).sum(), (live & terminal & is_last).sum()
+    return (endings >= _FEW) & (live & ~terminal & is_last).any() & (20 * late > endings)

@@ -18,9 +18,12 @@ from lstd_jax.core.arguments import (
     as_rows,
     converted,
     floats,
+    is_concrete,
     is_traced,
     numeric,
 )
+from lstd_jax.core.episodes import Boundaries, Path, is_terminal
+from lstd_jax.core.narrowing import narrows, require_distinct
 from lstd_jax.core.padding import is_eager
 from lstd_jax.core.stored import stored_as
 
@@ -36,20 +39,28 @@ class Transitions(eqx.Module):
     optional field except `action`, you can give one value for all transitions. For arrays shaped
     `(time, envs, ...)`, use `from_time_major`.
 
+    An episode ends where it terminates, is truncated or has a `discount` of 0, and where the next
+    transition does not start at its `next_state`. That last kind of end is not stored, so sorting
+    undoes a shuffle.
+
     Attributes:
         state: The observation before the step.
         reward: The reward for the step.
         next_state: The observation after the step and before any reset, even if the episode ended.
         terminated: Whether `next_state` is terminal. Its value is then 0, and it may even be NaN.
         truncated: Whether the episode was cut off here, as by a time limit. Learners still
-            bootstrap from `next_state`, but restart their eligibility traces. By default it is true
-            where a transition does not terminate, and the next does not start at its `next_state`.
+            bootstrap from `next_state`, but restart their eligibility traces.
         action: The action taken. Only control and off-policy evaluation need it.
-        weight: How much the transition counts. One of weight 0 is padding, and is ignored.
+        weight: How much the transition counts. One of weight 0 is ignored: it is padding, or
+            masks a step of an episode.
         ratio: The importance ratio: the action's probability under the target policy, divided by
             its probability under the behaviour policy.
         discount: A factor from 0 to 1 that multiplies γ for this transition, and so also the
-            eligibility trace that is carried past it. Even 0 does not end an episode. `None` is 1.
+            eligibility trace that is carried past it. 0 acts as `terminated`. `None` is 1.
+
+    Raises:
+        ValueError: If states or actions would lose differences that matter in 32 bits, as
+            timestamps and ids over 2²⁴ do. Under `jit`, such whole states become NaN.
 
     Example:
         >>> import lstd_jax as lj
@@ -98,9 +109,11 @@ class Transitions(eqx.Module):
         rows = 1 if single else len(reward)
         reward = _column("reward", reward, rows)
 
-        if not jnp.issubdtype(getattr(state, "dtype", int), jnp.floating):
-            # Integers and lists have no precision of their own to follow.
-            state = converted(floats("state", state), reward.dtype)
+        # Integers and lists have no precision of their own to follow.
+        follows = not jnp.issubdtype(getattr(state, "dtype", int), jnp.floating)
+        given = _array("state", state), _array("next_state", next_state)
+        state = converted(_floats("state", given[0]), reward.dtype) if follows else given[0]
+        next_state = _floats("next_state", given[1])
         self.state = _states("state", state, rows, single)
         dtype = self.state.dtype
         self.next_state = converted(_states("next_state", next_state, rows, single), dtype)
@@ -122,10 +135,10 @@ class Transitions(eqx.Module):
         self.discount = None if discount is None else factors("discount", discount, ZERO_TO_ONE)
 
         self.terminated = _flags("terminated", False if terminated is None else terminated, rows)
-        if truncated is None:
-            truncated = breaks(self.state, self.next_state, self.weight, self.terminated)
-        self.truncated = _flags("truncated", truncated, rows)
+        self.truncated = _flags("truncated", False if truncated is None else truncated, rows)
+        action = None if action is None else numeric("action", action)
         self.action = None if action is None else _actions(action, rows, single)
+        _require_distinct(self, *given, action)
 
     @classmethod
     def from_time_major(
@@ -146,10 +159,15 @@ class Transitions(eqx.Module):
             state: The observation at each step.
             reward: What each step paid.
             next_state: What each step led to, before any reset. Without it, a step leads to the
-                following `state`. A step whose successor is then unknown gets weight 0: one that is
-                truncated, or is the last and has no `last_state`. One that terminates needs none.
+                following `state`. A step that is truncated, or is the last and has no `last_state`,
+                then has a `next_state` of NaN, and weight 0 unless it terminates.
             last_state: The observations after the last step, shaped `(envs, ...)`.
             **fields: Any other fields of `Transitions`.
+
+        Raises:
+            ValueError: If there is no `last_state`, and keeping only those last steps that
+                terminate would bias the data. Under `jit` the weights are NaN instead, and a fit
+                to them has the status `INVALID`.
 
         Example:
             >>> import lstd_jax as lj
@@ -167,28 +185,38 @@ class Transitions(eqx.Module):
         if next_state is None:
             following = time_major.following_states(state, last_state)
             columns["next_state"] = time_major.end_to_end("state", following, shape)
-            if columns.get("truncated") is None:
-                columns["truncated"] = False
         data = cls(**columns)
 
         xp: Any = np if is_eager(data) else jnp
-        goes_on, weight = ~xp.asarray(data.terminated), xp.asarray(data.weight)
-        is_last = np.arange(len(data)) % shape[0] == shape[0] - 1
-        truncated = xp.asarray(data.truncated)
+        terminal = xp.asarray(is_terminal(jax.tree.map(xp.asarray, data)))
+        weight, truncated = xp.asarray(data.weight), xp.asarray(data.truncated)
+        is_last, changes = np.arange(len(data)) % shape[0] == shape[0] - 1, {}
         if next_state is None:
             if last_state is None:
-                time_major.warn_if_endings_are_favoured(data.terminated, is_last)
-            unknown = goes_on & (truncated | is_last & (last_state is None))
-            weight = xp.where(unknown, 0, weight)
-            truncated = truncated | goes_on & xp.roll(unknown, -1)
+                biased = time_major.favours_endings(weight != 0, terminal, is_last)
+                if is_concrete(biased) and biased:
+                    raise ValueError(
+                        "many terminations are in the last time step, whose other transitions have "
+                        "no successor, so episodes would seem to end too soon. Give last_state or "
+                        "next_state"
+                    )
+                weight = xp.where(biased, np.nan, weight)
+            unknown = truncated | is_last & (last_state is None)
+            if last_state is None or fields.get("truncated") is not None:
+                changes["next_state"] = xp.where(unknown[:, None], np.nan, data.next_state)
+            weight = xp.where(dropped := unknown & ~terminal, 0, weight)
+            truncated = truncated | ~terminal & xp.roll(dropped, -1)
         if fields.get("weight") is not None:
             is_last = is_last | time_major.last_weighted(weight, shape)
-        return data.replace(weight=weight, truncated=truncated | goes_on & is_last)
+        changes |= {"weight": weight, "truncated": truncated | ~terminal & is_last}
+        changed = list(map(converted, changes.values()))
+        return eqx.tree_at(lambda x: [getattr(x, name) for name in changes], data, changed)
 
     def replace(self, **fields: Numbers | None) -> Self:
         """A copy with some fields changed, which are checked as in the constructor.
 
-        To reweight transitions, multiply `weight`, so that padding keeps its weight of 0.
+        A transition of weight 0 whose successor is unknown keeps that weight. To keep all other
+        padding too, multiply `weight`.
 
         Example:
             >>> import lstd_jax as lj
@@ -199,8 +227,8 @@ class Transitions(eqx.Module):
         current: dict[str, Any] = {
             field.name: getattr(self, field.name) for field in dataclasses.fields(self)
         }
-        if unknown := sorted(fields.keys() - current.keys()):
-            raise ValueError(f"Transitions has no field {unknown[0]}, only {', '.join(current)}")
+        if wrong := sorted(fields.keys() - current.keys()):
+            raise ValueError(f"Transitions has no field {wrong[0]}, only {', '.join(current)}")
         if self.reward.ndim > 1:
             require_rows(self)
         if self.reward.ndim and "reward" in fields:
@@ -208,7 +236,14 @@ class Transitions(eqx.Module):
             reward = floats("reward", fields["reward"])
             fields["reward"] = reward if reward.ndim else _filled(reward, reward.dtype, len(self))
         current.update(fields)
-        return type(self)(**current)
+        data = type(self)(**current)
+        if "weight" not in fields or len(data) != self.weight.size:
+            return data
+        xp: Any = np if is_eager(self, data) else jnp
+        new = jax.tree.map(xp.asarray, data)
+        unknown = xp.isnan(new.next_state).any(-1) & ~is_terminal(new)
+        weight = xp.where(unknown & (xp.asarray(self.weight) == 0), 0, new.weight)
+        return eqx.tree_at(lambda x: x.weight, data, converted(weight))
 
     def __len__(self) -> int:
         return self.reward.shape[-1]
@@ -227,8 +262,15 @@ class Transitions(eqx.Module):
 
     @property
     def num_episodes(self) -> Int[Array, ""]:
-        """How many weighted rows end an episode, by termination or by truncation."""
-        return ((self.terminated | self.truncated) & (self.weight > 0)).sum(-1)
+        """How many episodes end in these rows. The last one counts only if a flag ends it."""
+        if self.reward.ndim > 1:
+            return jax.vmap(lambda data: data.num_episodes)(self)
+        if not len(data := require_rows(self)):
+            return converted(np.int32(0))
+        path = Path.of(data)
+        last = len(data) - 1 - path.live[::-1].argmax()
+        unfinished = path.live[last] & ~path.stops[last]
+        return converted(Boundaries.of(path).first.sum() - unfinished)
 
 
 def require_rows(data: Any) -> Transitions:
@@ -245,6 +287,40 @@ def require_rows(data: Any) -> Transitions:
     return data
 
 
+def _array(name: str, value: Any) -> Any:
+    return value if isinstance(value, jax.Array) else numeric(name, value)
+
+
+def _floats(name: str, array: Any) -> Array:
+    """`floats`, with NaN for a traced integer that they cannot hold."""
+    states = floats(name, array)
+    if is_traced(array) and jnp.issubdtype(array.dtype, jnp.integer):
+        return jnp.where(states.astype(array.dtype) == array, states, jnp.nan)
+    return states
+
+
+def _require_distinct(data: Transitions, state: Any, next_state: Any, action: Any) -> None:
+    """Refuse the arrays as they were given, if `data` has lost differences that matter."""
+    dtype, rows = data.state.dtype, len(data)
+    states = (narrows(state, dtype) or narrows(next_state, dtype)) and is_concrete(
+        (state, next_state)
+    )
+    actions = data.action is not None and narrows(action, data.action.dtype)
+    if not (states or actions) or not rows:
+        return
+    # Inside `jit` even given flags are traced by now, and then every row counts.
+    live = goes_on = np.ones(rows, bool)
+    if is_concrete(data):
+        flags = jax.tree.map(np.asarray, data)
+        live = flags.weight != 0
+        goes_on = live & ~is_terminal(flags)
+    if states:
+        here, there = (np.asarray(x).reshape(rows, -1) for x in (state, next_state))
+        require_distinct("state", dtype, (here, live), (there, goes_on))
+    if actions and data.action is not None:
+        require_distinct("action", data.action.dtype, (action.reshape(rows, -1), live))
+
+
 def _states(name: str, value: Any, rows: int, single: bool) -> Float[Array, "rows dim"]:
     array = floats(name, value)
     states = as_rows(
@@ -256,7 +332,7 @@ def _states(name: str, value: Any, rows: int, single: bool) -> Float[Array, "row
 
 
 def _column(name: str, value: Any, rows: int) -> Any:
-    array = value if isinstance(value, jax.Array) else numeric(name, value)
+    array = _array(name, value)
     if array.shape not in [(), (rows,), (rows, 1)]:
         raise ValueError(f"{name} must have shape ({rows},), one entry a row, not {array.shape}")
     return (
@@ -281,8 +357,7 @@ def _flags(name: str, value: Any, rows: int) -> Bool[Array, " rows"]:
     return _filled(array, bool, rows)
 
 
-def _actions(value: Any, rows: int, single: bool) -> Shaped[Array, "rows ..."]:
-    array = numeric("action", value)
+def _actions(array: Any, rows: int, single: bool) -> Shaped[Array, "rows ..."]:
     array = converted(array[None] if single else array)
     if array.shape[:1] != (rows,):
         raise ValueError(f"action must have {rows} rows like reward, but has shape {array.shape}")
@@ -296,16 +371,3 @@ def _refuse_outside(allowed: Range, name: str, values: Any, weight: Any) -> None
         if wrong.any():
             row = wrong.argmax()
             raise ValueError(f"{name} must lie in {allowed}, but is {values[row]} in row {row}")
-
-
-def breaks(*columns: Array) -> Bool[Array, " rows"]:
-    """Where a row goes on, but the next weighted row does not start at its `next_state`."""
-    xp: Any = jnp if is_traced(columns) else np
-    state, next_state, weight, terminated = map(xp.asarray, columns)
-    rows, live = len(weight), weight != 0
-    if rows < 2:
-        return xp.zeros(rows, bool)
-    later = xp.append(xp.where(live, xp.arange(rows), rows)[1:], rows)[::-1]
-    following = (np.minimum.accumulate(later) if xp is np else jax.lax.cummin(later))[::-1]
-    jumps = (state[following % rows] != next_state).any(-1)
-    return live & ~terminated & (following < rows) & jumps

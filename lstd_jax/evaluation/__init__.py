@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from lstd_jax.core.arguments import ZERO_TO_ONE, count
+from lstd_jax.core.episodes import Boundaries, Path, is_terminal, numbers
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.evaluation import episodes, off_policy, on_policy
 from lstd_jax.evaluation.result import Evaluation
@@ -80,13 +81,10 @@ def evaluate(
     if episodes.mean_discount(fields, gamma) == 1 and not fields["terminated"].any():
         raise ValueError("gamma is 1 and no episode terminates, so no value is finite; lower gamma")
 
-    with warnings.catch_warnings():
-        # The trace decays are not the user's, and rows out of order get a warning of their own.
-        warnings.filterwarnings("ignore", "trace_decay is positive")
-        if target is None and np.all(fields.get("ratio", 1) == 1):
-            found = on_policy.evaluate(read, gamma, features, random)
-        else:
-            found = off_policy.evaluate(read, gamma, policy, features, random)
+    if target is None and np.all(fields.get("ratio", 1) == 1):
+        found = on_policy.evaluate(read, gamma, features, random)
+    else:
+        found = off_policy.evaluate(read, gamma, policy, features, random)
     for reason in found.warnings:
         warnings.warn(reason, stacklevel=2)
     return found
@@ -99,20 +97,35 @@ def _read(source: Any, reading: dict[str, Any]) -> Log:
                 "Transitions have no columns to name; give target as a policy, and the ratio in "
                 "place of behaviour"
             )
-        arrays = jax.tree.map(np.asarray, vars(require_rows(source)))
-        live = np.flatnonzero(arrays["weight"])
-        table = {name: x[live] for name, x in arrays.items() if x is not None}
-        discount = table.pop("discount", None)
-        log = read_log(table, weight="weight", ratio="ratio", **reading)
-        fields = log.fields | {"row": live[log.fields["row"]]}
-        if discount is not None:
-            fields["discount"] = discount[log.fields["row"]]
-        log = dataclasses.replace(log, format="Transitions", fields=fields)
+        log = _of_transitions(jax.tree.map(np.asarray, require_rows(source)), reading)
     else:
         log = read_log(source, **reading)
+        log.transitions()  # The states must suit JAX's dtype, though only some go into each fit.
     if np.any(log.fields.get("weight", 1) != 1):
         raise ValueError(
             "evaluate counts every episode alike, so every weight must be 1; "
             "use lj.LSTD or lj.ope for weighted rows"
         )
     return log
+
+
+def _of_transitions(data: Transitions, reading: dict[str, Any]) -> Log:
+    """The weighted rows of the episodes whose starts have weight. Masked steps leave gaps."""
+    if not len(live := np.flatnonzero(data.weight)):
+        raise ValueError("the log has no rows")
+    found = Boundaries.of(Path.of(data))
+    if not found.starts.any():
+        raise ValueError(
+            "the first transition of every episode has weight 0, so there is no start to evaluate. "
+            "Give them weight, or leave them out to start later"
+        )
+    live = live[found.starts[found.first][numbers(found.first)[live]]]
+    columns = vars(data) | {"terminated": is_terminal(data)}
+    table = {name: x[live] for name, x in columns.items() if x is not None}
+    discount = table.pop("discount", None)
+    log = read_log(table, weight="weight", ratio="ratio", **reading)
+    fields = log.fields | {"row": live[log.fields["row"]]}
+    if discount is not None:
+        fields["discount"] = discount[log.fields["row"]]
+    fields["first"] = fields["first"] & (found.starts | found.continues)[fields["row"]]
+    return dataclasses.replace(log, format="Transitions", fields=fields)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from lstd_jax.evaluation.episodes import positions
+from lstd_jax.core.episodes import positions
 from lstd_jax.evaluation.estimate import Estimate, mean_interval
 from lstd_jax.evaluation.fitting import Fit
 from lstd_jax.evaluation.search import Search

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from lstd_jax.core.episodes import stretch_length, stretches, totals
 from lstd_jax.io.logs.episodes import Fields
-from lstd_jax.selection.units import numbered
 
 FEW_EPISODES = 20
 SEARCH_ROWS = 2**16
@@ -77,19 +77,11 @@ def is_stream(fields: Fields, gamma: float) -> bool:
     return bool(episodes < 4 or episodes < min(FEW_EPISODES, horizons / 5))
 
 
-def positions(first: np.ndarray) -> np.ndarray:
-    """Each row's place in its episode, from 0."""
-    rows = np.arange(len(first))
-    return rows - np.maximum.accumulate(np.where(first, rows, 0))
-
-
 def units(fields: Fields, gamma: float) -> np.ndarray:
-    """For each row, the number of its episode, or in a stream that of its stretch of 5 horizons."""
-    stretch = rows = len(fields["first"])
-    if is_stream(fields, gamma):
-        horizon = 1 / max(1 - mean_discount(fields, gamma), 1 / rows)
-        stretch = max(1, int(min(max(5 * horizon, rows / 200), rows / 4)))
-    return numbered(np.roll(fields["first"], -1), stretch)
+    """For each row, the number of its episode, or in a stream that of its stretch."""
+    first = fields["first"]
+    length = stretch_length(len(first), 4, mean_discount(fields, gamma))
+    return stretches(first, length=length, only=is_stream(fields, gamma))
 
 
 def has_constant_returns(fields: Fields, gamma: float) -> bool:
@@ -101,10 +93,11 @@ def has_constant_returns(fields: Fields, gamma: float) -> bool:
 
 def pieces(first: np.ndarray) -> np.ndarray:
     """For each row, the number of its episode, with very long episodes cut into stretches."""
-    episode = np.cumsum(first) - 1
-    too_long = np.bincount(episode)[episode] > min(len(first) / 4, SEARCH_ROWS / 16)
-    stretch = np.clip(len(first) // 20, 1, SEARCH_ROWS // 64)
-    return numbered(np.roll(first, -1), np.where(too_long, stretch, len(first)))
+    rows = len(first)
+    too_long = totals(first, np.ones(rows, bool)) > min(rows / 4, SEARCH_ROWS / 16)
+    # Held-out returns reach far, so the stretches are as long as the search has room for.
+    length = min(stretch_length(rows, 20, gamma=1), SEARCH_ROWS // 64)
+    return stretches(first, length=length, only=too_long)
 
 
 def split(piece: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import MAX_CAPACITY, count
 from lstd_jax.core.axes import varying_like
+from lstd_jax.core.episodes import is_terminal
 from lstd_jax.core.settings import NOVELTY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.stored import stored_as
@@ -102,7 +103,7 @@ def candidates(
     """Each row's state and then its next state, and which of them to offer to a dictionary."""
     live = data.weight != 0
     # A terminal state may be unknown, which is written as NaN.
-    arrives = live & (~data.terminated | jnp.isfinite(data.next_state).all(-1))
+    arrives = live & (~is_terminal(data) | jnp.isfinite(data.next_state).all(-1))
     just_offered = jnp.append(False, live[:-1] & (data.next_state[:-1] == data.state[1:]).all(-1))
     points = jnp.stack([data.state, data.next_state], axis=1)
     offered = jnp.stack([starts & live & ~just_offered, arrives], axis=1)

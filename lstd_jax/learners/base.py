@@ -10,15 +10,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from lstd_jax.core.arguments import Numbers, as_rows, is_traced
+from lstd_jax.core.arguments import Numbers, as_rows, is_concrete, is_traced
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.float64 import callers_precision, in_float64, unrounded
+from lstd_jax.core.order import Need, require_order
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import settings_hold
-from lstd_jax.core.status import most_severe
-from lstd_jax.core.time_major import warn_if_out_of_order
+from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.tracing import Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.features.base import FeatureMap
@@ -74,7 +74,7 @@ class Learner(Jittable, Generic[State]):
 
     @abc.abstractmethod
     def solve(self, state: State) -> ValueFunction:
-        """The value function for the transitions seen so far."""
+        """The value function for the transitions seen so far, or that of any initial weights."""
 
     def predict(self, state: State, observations: Numbers) -> Float[Array, "..."]:
         """The same as `solve(state)(observations)`, but quicker for some learners."""
@@ -91,6 +91,10 @@ class Learner(Jittable, Generic[State]):
     def all_reduce(self, state: State, axis_name: Hashable) -> State:
         """`merge` along a named axis of `jax.vmap` or `jax.shard_map`."""
         raise _cannot_merge(self)
+
+    def _need_for_order(self) -> Need | None:
+        """Why the transitions must come in time order, if they must."""
+        return None
 
 
 def _cannot_merge(learner: Learner[Any]) -> ValueError:
@@ -128,15 +132,24 @@ class StreamLearner(Learner[State]):
         return settings_hold(self)
 
     def fit(self, data: Transitions) -> ValueFunction:
-        return self.solve(self.update(self.init(require_rows(data)), data))
+        state: Any = self.update(self.init(require_rows(data)), data)
+        value = self.solve(state)
+        return _unless_empty(value, state.stream) if has_initial_weights(self) else value
 
-    def _need_for_order(self) -> tuple[str, ...] | None:
-        """If the transitions must come in time order, the words for `warn_if_out_of_order`."""
+    def _need_for_order(self) -> Need | None:
         if getattr(self, "emphatic", False):
-            return "follow-on traces", "emphasis needs trajectories", "do without emphasis"
-        if np.any(getattr(self, "trace_decay", None)):
-            return ("eligibility traces",)
+            return Need("emphasis needs trajectories", "do without emphasis", self.gamma > 0)
+        if (trace_decay := getattr(self, "trace_decay", None)) is None:
+            return None
+        return need_for_traces(self.gamma, trace_decay)
+
+
+def need_for_traces(gamma: Any, trace_decay: Any) -> Need | None:
+    """That of eligibility traces and λ-returns."""
+    if _is(gamma, 0) or _is(trace_decay, 0):
         return None
+    applies = gamma * trace_decay > 0 if is_traced((gamma, trace_decay)) else True
+    return Need("trace_decay is positive", "set trace_decay=0", applies)
 
 
 @jax.jit
@@ -165,13 +178,12 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
             data = _replaced(require_rows(data), {"action": None})
             if self.on_policy_only:
                 _refuse_ratios(self, data)
+            in_order = require_order(data, self._need_for_order())
             idle = {name: None for name, x in neutral.items() if _is(getattr(self, name, None), x)}
             exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
             self = _replaced(self, idle | exact)
             if not is_eager(self, state, data):
-                return update(self, state, data)
-            if need := self._need_for_order():
-                warn_if_out_of_order(data, *need)
+                return _requiring(update(self, state, data), in_order)
             for piece in pieces(data, data.state.shape[1], piece_length(stepwise=self._stepwise)):
                 state = update(self, state, piece)
             return state
@@ -179,6 +191,12 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
         return call
 
     return decorate
+
+
+def _requiring(state: Any, valid: Any) -> Any:
+    if valid is True:
+        return state
+    return eqx.tree_at(lambda x: x.stream, state, state.stream.requiring(valid))
 
 
 def _refuse_ratios(learner: Learner[Any], data: Transitions) -> None:
@@ -224,8 +242,32 @@ def value_function(
     status: Any = 0,
 ) -> ValueFunction:
     """What `solve` returns, with the status of the learner's settings and of its data too."""
-    status = most_severe(status, stream.requiring(learner.valid()).status)
+    status = most_severe(status, status_of(learner, stream))
     return ValueFunction(features, weights, ridge=ridge, status=status)
+
+
+def status_of(learner: Any, stream: Stream) -> Int[Array, ""]:
+    """That of a learner's settings and data. Initial weights give a value before any data."""
+    stream = stream.requiring(learner.valid())
+    return stream.fault if has_initial_weights(learner) else stream.status
+
+
+def has_initial_weights(learner: Any) -> bool:
+    """Whether it is one of our learners that revise weights, and so have some from the start."""
+    return isinstance(learner, StreamLearner) and hasattr(learner, "initial_weights")
+
+
+def flagged(value: ValueFunction, status: Status, condition: Any) -> ValueFunction:
+    """`value`, or if the condition holds a failed one with this status."""
+    failed = jnp.where(condition, jnp.nan, value.weights)
+    changed = failed, most_severe(value.status, flag(status, condition))
+    return eqx.tree_at(lambda x: (x.weights, x.status), value, changed)
+
+
+def _unless_empty(value: ValueFunction, stream: Stream) -> ValueFunction:
+    if is_concrete(stream.started) and stream.started:
+        return value
+    return flagged(value, Status.NO_DATA, ~stream.started)
 
 
 def require_state(state: Any, kind: type) -> None:

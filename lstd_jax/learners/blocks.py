@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.core.arguments import NON_NEGATIVE, ZERO_TO_ONE
+from lstd_jax.core.episodes import is_terminal
 from lstd_jax.core.float64 import cast
 from lstd_jax.core.settings import RIDGE, settings_hold
 from lstd_jax.core.status import Status, flag, most_severe
@@ -134,7 +135,7 @@ class Stream(eqx.Module):
         its states are in `dtype`, if one is given.
         """
         live = data.weight != 0
-        bootstraps, last = live & ~data.terminated, len(data) - 1 - live[::-1].argmax()
+        bootstraps, last = live & ~is_terminal(data), len(data) - 1 - live[::-1].argmax()
         stand_in = jnp.where(live[last], data.state[last], self.position)
         state = jnp.where(live[:, None], data.state, stand_in)
         next_state = jnp.where(bootstraps[:, None], data.next_state, jnp.roll(state, -1, 0))

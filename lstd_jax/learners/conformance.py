@@ -11,7 +11,7 @@ import numpy as np
 from lstd_jax.core.arguments import Bounds, box
 from lstd_jax.core.status import Status, is_usable
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.learners.base import Learner
+from lstd_jax.learners.base import Learner, has_initial_weights
 
 __all__ = ["check_learner"]
 
@@ -158,10 +158,11 @@ def _behaviour(make: Make, rows: Transitions) -> Iterator[str]:
         yield "predict differs from the value function that solve gives"
     if not differ(values["another gamma"], whole):
         yield "gamma makes no difference"
+    has_start = has_initial_weights(learner)
     for name, wanted in [
         ("a NaN reward", Status.NONFINITE),
         ("a traced gamma of 2", Status.INVALID),
-        ("nothing but padding", Status.NO_DATA),
+        ("nothing but padding", Status.OK if has_start else Status.NO_DATA),
         *[("a ratio of 2", Status.INVALID)] * learner.on_policy_only,
     ]:
         if statuses[name] != wanted:

@@ -27,7 +27,7 @@ from lstd_jax.ope.estimate import (
     student_quantile,
 )
 from lstd_jax.ope.fitting import QFit, adjoint, as_observations, problem_of
-from lstd_jax.ope.mistakes import warn_if_shuffled
+from lstd_jax.ope.mistakes import with_known_starts
 from lstd_jax.ope.problem import Problem
 
 _DRAWS = 4096
@@ -94,7 +94,7 @@ def direct(
     """
     confidence, problem = CONFIDENCE.check(confidence), problem_of(q, data)
     if starts is None:
-        warn_if_shuffled(problem.episodes)
+        problem = problem._replace(episodes=with_known_starts(problem.episodes, data))
         # Without the target, one compiled program serves every kind of policy.
         return findings(dataclasses.replace(q, target=None), problem, None, confidence).estimate
 
@@ -121,7 +121,7 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
     """`direct`, over the `given` starts or else the episodes' own."""
     episodes, steps, features = problem.episodes, problem.episodes.steps, q.features
     rows, weights = len(steps.weight), jnp.atleast_2d(q.weights)
-    starts = given or Visits(steps.state, problem.here, episodes.first * steps.weight)
+    starts = given or Visits(steps.state, problem.here, episodes.starts * steps.weight)
     valid = CONFIDENCE.holds(confidence) & (starts.choices.valid | (starts.weight == 0)).all()
     shares = divided(starts.weight, starts.weight.sum())
     starts = Visits(starts.state, starts.choices.normalised(shares != 0), shares)

@@ -26,7 +26,7 @@ from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.ope.choices import Choices, Target
-from lstd_jax.ope.mistakes import warn_if_actions_are_ignored, warn_if_numbered_from_one
+from lstd_jax.ope.mistakes import status_of_actions
 from lstd_jax.ope.problem import Problem, problem_for
 from lstd_jax.ope.tables import Table, is_large_table
 from lstd_jax.value import raise_unless_ok
@@ -174,7 +174,8 @@ def lstdq(
     used.
 
     The status `OK` means only that these equations were solved. Use `direct` to find out whether
-    the data cover the target.
+    the data cover the target. If the target takes action 0 and the data never do, as when they
+    count from 1, the status is `LOW_SUPPORT`.
 
     Args:
         features: A feature map, or a plain function. With `num_actions`, it maps an observation,
@@ -194,7 +195,8 @@ def lstdq(
 
     Raises:
         ValueError: If an action is out of range, or the target's probabilities are negative or do
-            not sum to 1. Under `jit` the status is `INVALID` instead, and the values are NaN.
+            not sum to 1, or features that should map the action ignore it. Under `jit` the status
+            is `INVALID` instead, and the values are NaN.
 
     Example:
         >>> import jax
@@ -215,9 +217,13 @@ def lstdq(
     gamma, ridge, asked = GAMMA.check(gamma), RIDGE.check(ridge), Target(target, num_actions, key)
     problem = problem_for(data, asked, gamma)
     q = fit(as_features(features), problem, ridge, asked, gamma)
-    warn_if_numbered_from_one(problem)
-    warn_if_actions_are_ignored(q.features, problem)
-    return q
+    status = status_of_actions(q.features, problem, q.status)
+    return dataclasses.replace(q, status=status, weights=_if_usable(status, q.weights))
+
+
+@jax.jit
+def _if_usable(status: Array, weights: Array) -> Array:
+    return jnp.where(is_usable(status), weights, jnp.nan)
 
 
 def problem_of(q: QFit, data: Transitions) -> Problem:

@@ -4,10 +4,12 @@ import warnings
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
-from lstd_jax.core.arguments import is_traced
+from lstd_jax.core.arguments import is_concrete
+from lstd_jax.core.order import Need, require_order, sample
+from lstd_jax.core.status import Status, flag, most_severe
+from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.ope.problem import Episodes, Problem
 
@@ -15,58 +17,69 @@ _PROBES = 64
 _SIGMAS = 5
 _ROUNDING = 0.005
 """The error of a probability that a log kept to two decimals."""
+_WITHOUT_STARTS = "give starts to lj.ope.direct"
 
 
-def warn_if_shuffled(episodes: Episodes) -> None:
-    """Warn if most steps are cut off from those on both sides."""
-    if is_traced(episodes):
-        return
-    episodes = jax.device_get(episodes)
-    first, terminated = episodes.first[episodes.live], episodes.steps.survival[episodes.live] == 0
-    if (first & ~terminated)[:-1][first[1:]].sum() > len(first) / 2:
-        _warn(
-            "Most transitions do not lead to the following one, so each counts as an episode and "
-            "the estimate is a mean over all states. Put them in time order, or give starts to "
-            "lj.ope.direct."
+def with_known_starts(episodes: Episodes, data: Transitions) -> Episodes:
+    """The `episodes` of `data`, which are refused or `INVALID` unless their starts can be told."""
+    need = Need("an estimate is a mean over the episodes' starts", _WITHOUT_STARTS)
+    status, masked = _judged(episodes, require_order(require_rows(data), need))
+    if is_concrete(masked) and masked:
+        raise ValueError(
+            "the first transition of every episode has weight 0, so there is no start to average "
+            f"over. Give them weight, or leave them out to start later, or {_WITHOUT_STARTS}"
         )
-
-
-def warn_if_numbered_from_one(problem: Problem) -> None:
-    """Warn if action 0 never occurs. The last action may be missing too, so no range shows it."""
-    if is_traced(problem) or problem.here.probabilities.shape[1] == 1:
-        return
-    episodes, taken = jax.device_get((problem.episodes, problem.taken))
-    zero = taken.probabilities[:, 0] > 0 if taken.actions is None else taken.actions[:, 0, 0] == 0
-    if episodes.live.any() and not zero[episodes.live].any():
-        _warn(
-            "Action 0 never occurs in data. Actions are numbered from 0, like the target's "
-            "probabilities, so subtract 1 if yours are numbered from 1."
-        )
-
-
-def warn_if_actions_are_ignored(features: FeatureMap, problem: Problem) -> None:
-    """Warn if features that should map the action too do not. Q is then the behaviour's V."""
-    if problem.taken.actions is None or is_traced((features, problem)):
-        return
-    episodes, actions = jax.device_get((problem.episodes, problem.taken.actions))
-    if not len(live := np.flatnonzero(episodes.live)):
-        return
-    rows = live[np.linspace(0, len(live) - 1, _PROBES).astype(int)]
-    states, taken = episodes.steps.state[rows], actions[rows, 0]
-    others = np.roll(taken, 1, axis=0)
-    if (taken != others).any():
-        same = _same_features(features, np.hstack([states, taken]), np.hstack([states, others]))
-        if not is_traced(same) and same:
-            _warn(
-                "The features do not depend on the action, so the fit cannot tell the target from "
-                "the behaviour. Give num_actions, or make them map the action too."
-            )
+    return episodes._replace(status=status)
 
 
 @jax.jit
-def _same_features(features: FeatureMap, these: Array, those: Array) -> Bool[Array, ""]:
-    encoded = jax.vmap(jax.vmap(features.encode))(jnp.stack([these, those]))
-    return (encoded[0] == encoded[1]).all()
+def _judged(episodes: Episodes, in_order: Bool[Array, ""]) -> tuple[Array, Array]:
+    masked = episodes.first.any() & ~episodes.starts.any()
+    return most_severe(episodes.status, flag(Status.INVALID, masked | ~in_order)), masked
+
+
+def status_of_actions(features: FeatureMap, problem: Problem, status: Array) -> Int[Array, ""]:
+    """A fit's `status`, with what the logged actions add to it."""
+    status, ignored, from_one = _of_actions(features, problem, status)
+    if is_concrete(ignored) and ignored:
+        raise ValueError(
+            "the features do not depend on the action, so the fit cannot tell the target from the "
+            "behaviour. Give num_actions, or make them map the action too"
+        )
+    if is_concrete(from_one) and from_one:
+        warnings.warn(
+            "The target takes action 0, which never occurs in data. Actions are numbered from 0, "
+            "like the target's probabilities, so subtract 1 if yours are numbered from 1.",
+            stacklevel=3,
+        )
+    return status
+
+
+@jax.jit
+def _of_actions(features: FeatureMap, problem: Problem, status: Array) -> tuple[Array, ...]:
+    ignored, from_one = _ignores_actions(features, problem), _lacks_action_zero(problem)
+    flags = flag(Status.INVALID, ignored), flag(Status.LOW_SUPPORT, from_one)
+    return most_severe(status, *flags), ignored, from_one
+
+
+def _lacks_action_zero(problem: Problem) -> Bool[Array, ""]:
+    """As when actions are numbered from 1. The last may be missing too, so no range shows that."""
+    taken, live, target = problem.taken, problem.episodes.live, problem.here.probabilities
+    if target.shape[1] == 1:
+        return jnp.asarray(False)
+    zero = taken.probabilities[:, 0] > 0 if taken.actions is None else taken.actions[:, 0, 0] == 0
+    return (live & (target[:, 0] > 0)).any() & ~(live & zero).any()
+
+
+def _ignores_actions(features: FeatureMap, problem: Problem) -> Bool[Array, ""]:
+    """Whether features that should map the action too do not. Q is then the behaviour's V."""
+    if problem.taken.actions is None:
+        return jnp.asarray(False)
+    (_, rows, _, others), _ = sample(problem.episodes.live, _PROBES)
+    actions = problem.taken.actions[jnp.stack([rows, others]), 0]
+    states = jnp.stack([problem.episodes.steps.state[rows]] * 2)
+    encoded = jax.vmap(jax.vmap(features.encode))(jnp.concatenate([states, actions], -1))
+    return (actions[0] != actions[1]).any() & (encoded[0] == encoded[1]).all()
 
 
 def is_unlike_target(problem: Problem, *, drawn: bool) -> Bool[Array, ""]:
@@ -91,7 +104,3 @@ def is_unlike_target(problem: Problem, *, drawn: bool) -> Bool[Array, ""]:
     variance = jnp.maximum((live * surplus**2).sum(0), (live * expected).sum(0))
     allowed = _SIGMAS * jnp.sqrt(variance + 1) + _ROUNDING * live.sum()
     return (abs((live * surplus).sum(0)) > allowed).any()
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)

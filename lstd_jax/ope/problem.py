@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.control.grouping import check_actions
 from lstd_jax.core.arguments import is_traced
+from lstd_jax.core.episodes import Boundaries, Path, numbers, positions, stretch_length, stretches
 from lstd_jax.core.padding import to_power_of_two
 from lstd_jax.core.settings import GAMMA
 from lstd_jax.core.status import Status, flag, most_severe
@@ -18,36 +19,36 @@ from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.learners.blocks import Stream, TransitionBlock
 from lstd_jax.ope.choices import Choices, Target, require_valid
 
-_HORIZONS = 5
+_SHARES = 8
 
 
 class Episodes(NamedTuple):
     """Transitions in time order.
 
     Attributes:
-        first: Where an episode starts.
+        first: The first step of each episode that is not masked.
+        starts: Those of them that are at the episode's true start.
         continues: 1 where a step follows the one before it, or is padding, and otherwise 0.
     """
 
     steps: TransitionBlock
     first: Bool[Array, " rows"]
+    starts: Bool[Array, " rows"]
     continues: Float[Array, " rows"]
     gamma: Float[Array, ""]
     status: Int[Array, ""]
 
     @classmethod
     def of(cls, data: Transitions, gamma: Array, first: Array | None = None) -> Self:
-        """Unless `first` says otherwise, an episode starts wherever a trace would."""
+        """`first`, if given, is where a log says that its episodes start."""
         # Given constant weights, XLA would spend seconds working through them as it compiles.
         data = jax.lax.optimization_barrier(data)
-        gamma, before = jnp.asarray(gamma, data.reward.dtype), Stream.before(data.state)
-        steps, stream = before.read(data, gamma)
-        one, undiscounted = jnp.ones_like(gamma), data.replace(discount=None)
-        continues = before.read(undiscounted, one, linked=True)[0].previous_discount
-        assert continues is not None
-        first = continues == 0 if first is None else first
+        gamma, found = jnp.asarray(gamma, data.reward.dtype), Boundaries.of(Path.of(data))
+        steps, stream = Stream.before(data.state).read(data, gamma)
+        continues = (found.continues | (data.weight == 0)).astype(gamma.dtype)
+        first, starts = (found.first, found.starts) if first is None else (first, first)
         status = stream.requiring(GAMMA.holds(gamma)).status
-        return cls(steps, first, continues, gamma, status)
+        return cls(steps, first, starts, continues, gamma, status)
 
     @property
     def live(self) -> Bool[Array, " rows"]:
@@ -57,21 +58,18 @@ class Episodes(NamedTuple):
     @property
     def number(self) -> Int[Array, " rows"]:
         """Each step's episode."""
-        return jnp.maximum(jnp.cumsum(self.first, dtype=jnp.int32) - 1, 0)
+        return numbers(self.first)
 
     @property
     def time(self) -> Int[Array, " rows"]:
         """Each step's place in its episode, from 0."""
-        count = jnp.cumsum(self.live, dtype=jnp.int32)
-        return count - jax.lax.cummax(jnp.where(self.first, count, 0))
+        return positions(self.first, self.live)
 
     @property
     def stretch(self) -> Int[Array, " rows"]:
         """Each step's nearly independent part of the data: a few horizons of its episode."""
-        longest = jnp.maximum(self.live.sum() / 8, 1)
-        length = jnp.ceil(jnp.minimum(_HORIZONS / (1 - self.gamma), longest) - 1e-3)
-        begins = self.live & (self.time % length.astype(jnp.int32) == 0)
-        return jnp.maximum(jnp.cumsum(begins, dtype=jnp.int32) - 1, 0)
+        length = stretch_length(self.live.sum(), _SHARES, self.gamma)
+        return stretches(self.first, self.live, length=length)
 
     @property
     def summary(self) -> Float[Array, " dim+2"]:

@@ -24,7 +24,7 @@ from lstd_jax.ope.estimate import (
     student_quantile,
 )
 from lstd_jax.ope.fitting import QFit, fit_as, problem_of
-from lstd_jax.ope.mistakes import is_unlike_target, warn_if_shuffled
+from lstd_jax.ope.mistakes import is_unlike_target, with_known_starts
 from lstd_jax.ope.problem import Episodes, Problem, checked_rows
 
 _FOLDS, _PLENTY = 5, 64
@@ -68,15 +68,16 @@ def importance_sampling(
         Precup, Sutton and Singh, *Eligibility Traces for Off-Policy Policy Evaluation*, 2000.
     """
     gamma, confidence = GAMMA.check(gamma), CONFIDENCE.check(confidence)
-    found, episodes = _of_rewards(checked_rows(data), gamma, confidence)
-    warn_if_shuffled(episodes)
-    return found
+    episodes = with_known_starts(_episodes_of(checked_rows(data), gamma), data)
+    return _of_rewards(episodes, confidence)
+
+
+_episodes_of = jax.jit(Episodes.of)
 
 
 @jax.jit
-def _of_rewards(data: Transitions, gamma: Array, confidence: Array) -> tuple[Estimate, Episodes]:
-    episodes = Episodes.of(data, gamma)
-    return weighted(episodes, episodes.steps.reward, None, confidence)[0], episodes
+def _of_rewards(episodes: Episodes, confidence: Array) -> Estimate:
+    return weighted(episodes, episodes.steps.reward, None, confidence)[0]
 
 
 def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> Estimate:
@@ -120,7 +121,7 @@ def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> 
         Learning*, 2016.
     """
     problem = problem_of(q, data)
-    warn_if_shuffled(problem.episodes)
+    problem = problem._replace(episodes=with_known_starts(problem.episodes, data))
     found, _, forgotten = corrected(q, problem, CONFIDENCE.check(confidence))
     if not is_traced(forgotten) and np.asarray(forgotten):
         raise ValueError(
@@ -204,7 +205,7 @@ def weighted(
 ) -> tuple[Estimate, Rows]:
     """The mean `baseline` at the starts plus the weighted sum of `terms`, and its influences."""
     steps, time, number = episodes.steps, episodes.time, episodes.number
-    rows, start = len(time), episodes.first * steps.weight
+    rows, start = len(time), episodes.starts * steps.weight
     start = divided(start, start.sum())
     # The product of the ratios is the eligibility trace of a feature that marks the starts.
     onward = steps.ratio * steps.survival

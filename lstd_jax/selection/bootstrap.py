@@ -9,10 +9,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import count, require_key
+from lstd_jax.core.order import require_order
 from lstd_jax.core.padding import is_eager, to_power_of_two
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.learners.base import Learner
-from lstd_jax.selection.repeating import each, require_learner_and_rows, reweighted
+from lstd_jax.selection.repeating import (
+    each,
+    invalid_unless,
+    require_learner_and_rows,
+    reweighted,
+    with_ends_marked,
+)
 from lstd_jax.selection.units import has_enough, units_of
 from lstd_jax.value import ValueFunction
 
@@ -51,8 +58,8 @@ def bootstrap(
         What `statistic` returns, with a leading axis of resamples. A fit that fails has NaN values.
 
     Raises:
-        ValueError: If there is only one episode. If the data are traced, every fit is `INVALID`
-            instead.
+        ValueError: If there is only one episode, or the learner needs time order and the data lack
+            it. If the data are traced, every fit is `INVALID` instead.
 
     Example:
         >>> import jax, jax.numpy as jnp
@@ -72,15 +79,16 @@ def bootstrap(
     data, resamples = require_learner_and_rows(learner, data), count("resamples", resamples)
     if not callable(statistic):
         raise ValueError(f"statistic must be a function of a value function, not {statistic!r:.80}")
+    in_order = require_order(data, learner._need_for_order())
     unit, units = units_of(data, stretch, _SHARES)
     has_enough(units, 2, "a resample needs at least 2 episodes to draw from")
-    unit = to_power_of_two(unit)
+    data, unit = with_ends_marked(data), to_power_of_two(unit)
 
     def resampled(index: Any) -> Any:
         counts = _times_drawn(key, index, unit, units)
         counts = np.asarray(counts) if is_eager(counts) else counts
         value = learner.fit(reweighted(data, counts[: len(data)]))
-        return jax.tree.map(jnp.asarray, statistic(value))
+        return jax.tree.map(jnp.asarray, statistic(invalid_unless(in_order, value)))
 
     return each(resampled, resamples)
 

@@ -3,20 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from lstd_jax.core.arguments import Numbers, count, is_traced
+from lstd_jax.core.arguments import Numbers, count
+from lstd_jax.core.episodes import namespace
+from lstd_jax.core.order import require_order
 from lstd_jax.core.padding import is_eager
 from lstd_jax.core.settings import TRACE_DECAY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.learners.base import Learner
-from lstd_jax.selection.repeating import each, require_learner_and_rows, reweighted, scan, stacked
-from lstd_jax.selection.scores import score_with_status, warn_if_returns_are_cut
+from lstd_jax.selection.repeating import (
+    each,
+    require_learner_and_rows,
+    reweighted,
+    scan,
+    stacked,
+    with_ends_marked,
+)
+from lstd_jax.selection.scores import need_for_returns, score_with_status
 from lstd_jax.selection.units import has_enough, units_of
 from lstd_jax.value import ValueFunction
 
@@ -55,8 +63,8 @@ def cross_validate(
         `argmin` would pick: choose with `nanargmin` of the `mean`.
 
     Raises:
-        ValueError: If there are more folds than episodes. If the data are traced, every score is
-            NaN instead.
+        ValueError: If there are more folds than episodes, or the learner or the score needs time
+            order and the data lack it. If the data are traced, every score is NaN instead.
 
     Example:
         >>> import jax, jax.numpy as jnp
@@ -82,21 +90,24 @@ def scores_with_status(
     """`cross_validate`, and the status of each score."""
     data, folds = require_learner_and_rows(learner, data), count("folds", folds, least=2)
     trace_decay = TRACE_DECAY.check(trace_decay)
-    warn_if_returns_are_cut(data, learner.gamma, trace_decay)
+    needs = learner._need_for_order(), need_for_returns(learner.gamma, trace_decay)
+    in_order = require_order(data, needs[0]) & require_order(data, needs[1])
     unit, units = units_of(data, stretch, folds)
     enough = has_enough(units, folds, f"{folds} folds need at least {folds} episodes")
     if folds > len(data):
         raise ValueError(f"{folds} folds need as many episodes, but data has {len(data)} rows")
     # The first folds have one unit more than the others.
     size, larger = divmod(units, folds)
-    xp: Any = jnp if is_traced(unit) else np
+    xp = namespace(unit)
     fold = xp.maximum(unit // (size + 1), (unit - larger) // xp.maximum(size, 1))
 
     def scored(value: ValueFunction, index: Any) -> tuple[Array, Array]:
         return score_with_status(value, _only(data, fold, index), learner.gamma, trace_decay)
 
+    data = with_ends_marked(data, fold)
     scores, status = without_each_fold(scored, learner, data, fold, folds)
-    return jnp.where(enough, scores, jnp.nan), most_severe(status, flag(Status.INVALID, ~enough))
+    valid = jnp.asarray(enough & in_order)
+    return jnp.where(valid, scores, jnp.nan), most_severe(status, flag(Status.INVALID, ~valid))
 
 
 def without_each_fold(
@@ -106,11 +117,10 @@ def without_each_fold(
     fold: Int[Any, " rows"],
     folds: int,
 ) -> Any:
-    """`measure(value, index)` for each fold, of the value that is fitted to all the other folds."""
-    # No trace runs from one fold into another, even where their states happen to meet.
-    xp: Any = np if is_eager(data, fold) else jnp
-    borders = xp.asarray(data.truncated) | (fold != xp.roll(fold, -1))
-    data = eqx.tree_at(lambda x: x.truncated, data, jax.device_put(borders))
+    """`measure(value, index)` for each fold, of the value that is fitted to all the other folds.
+
+    The `data` must be truncated where folds end, as by `with_ends_marked`.
+    """
 
     def refitted() -> Any:
         return each(lambda i: measure(learner.fit(_only(data, fold, i, others=True)), i), folds)

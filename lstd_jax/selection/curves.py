@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from lstd_jax.core.arguments import Numbers, is_traced, numeric
+from lstd_jax.core.order import require_order
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.learners.base import Learner
+from lstd_jax.selection.repeating import invalid_unless, with_ends_marked
 from lstd_jax.value import ValueFunction
 
 __all__ = ["learning_curve"]
@@ -32,7 +34,8 @@ def learning_curve(
         learner: Any learner.
         data: Transitions in the order that they are to be learned, so from one environment.
         measure: From a value function to an array or a pytree of arrays, in JAX operations.
-        at: Numbers of transitions, in any order. Padding counts too.
+        at: Numbers of transitions, in any order. Padding counts too. At 0, only a learner with
+            initial weights has a value.
 
     Returns:
         What `measure` returns, with a leading axis for `at`.
@@ -50,8 +53,12 @@ def learning_curve(
     ends = np.union1d(stops, np.arange(length, stops[-1], length))
     starts = np.append(0, ends[:-1])
 
+    # The pieces may be too short to judge, so the order is judged once, on the whole.
+    in_order = require_order(data, need := learner._need_for_order())
+    data = with_ends_marked(data) if need else data
+
     def measured(state: Any) -> Any:
-        return jax.tree.map(jnp.asarray, measure(learner.solve(state)))
+        return jax.tree.map(jnp.asarray, measure(invalid_unless(in_order, learner.solve(state))))
 
     state = learner.init(data)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measured, state))

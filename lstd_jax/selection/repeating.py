@@ -8,9 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lstd_jax.core.episodes import Boundaries, Path, last_rows, namespace
+from lstd_jax.core.order import is_shuffled
 from lstd_jax.core.padding import is_eager
+from lstd_jax.core.status import Status
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.learners.base import Learner
+from lstd_jax.learners.base import Learner, flagged
+from lstd_jax.value import ValueFunction
 
 
 def scan(
@@ -45,6 +49,25 @@ def reweighted(data: Transitions, factor: Any) -> Transitions:
     weight = xp.asarray(data.weight)
     weight = xp.where(factor == 0, 0, weight * xp.asarray(factor, weight.dtype))
     return eqx.tree_at(lambda x: x.weight, data, jax.device_put(weight))
+
+
+def with_ends_marked(data: Transitions, part: Any = 0) -> Transitions:
+    """The transitions, truncated wherever an episode or a numbered `part` of them ends.
+
+    Once some rows are left out, no trace then runs on into a state that only happens to match.
+    Transitions that are out of order get no excuse for it.
+    """
+    path = Path.of(data)
+    xp = namespace(path, part)
+    first = Boundaries.of(path).first & ~is_shuffled(path)
+    part = xp.broadcast_to(part, first.shape)
+    ends = path.stops | last_rows(first | (part != xp.roll(part, 1)), path.live)
+    return eqx.tree_at(lambda x: x.truncated, data, jax.device_put(ends))
+
+
+def invalid_unless(in_order: Any, value: ValueFunction) -> ValueFunction:
+    """A fit to a part of the transitions, given what `require_order` said of them all."""
+    return value if in_order is True else flagged(value, Status.INVALID, ~in_order)
 
 
 def require_learner_and_rows(learner: Any, data: Any) -> Transitions:

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from lstd_jax.core.arguments import Numbers, is_traced
+from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.order import Need, require_order
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
-from lstd_jax.core.time_major import warn_if_out_of_order
 from lstd_jax.core.tracing import Function, Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.learners.base import Learner
+from lstd_jax.learners.base import Learner, need_for_traces
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import eligibility_traces, td_error
 from lstd_jax.linalg.devices import per_device
@@ -39,8 +39,8 @@ def score(
 
     Here δ is the TD error, and e is the λ-return less the value. On-policy at λ = 1, over episodes
     that terminate, the score is the squared value error plus the variance of the returns, which is
-    the same for every value function. At λ = 0, and on shuffled transitions, it is the squared TD
-    error: less noisy, but biased if the task is stochastic. A return that is cut off is completed
+    the same for every value function. At λ = 0 it is the squared TD error, which needs no time
+    order: less noisy, but biased if the task is stochastic. A return that is cut off is completed
     by `value` itself.
 
     Args:
@@ -53,6 +53,10 @@ def score(
         The score, where lower is better. It is NaN if the fit failed, if a transition is not
         finite, or if none has both a weight and a ratio above 0.
 
+    Raises:
+        ValueError: If λ is positive and the transitions are not in time order. If they are traced,
+            the score is NaN instead.
+
     Example:
         >>> import lstd_jax as lj
         >>> episode = lj.Transitions(
@@ -64,16 +68,14 @@ def score(
     References:
         Sutton and Barto, Reinforcement Learning: An Introduction (2018), sections 11.6 and 12.1.
     """
-    found, _ = score_with_status(value, held_out, gamma, trace_decay)
-    if is_eager(held_out):
-        warn_if_returns_are_cut(require_rows(held_out), gamma, trace_decay)
-    return found
+    return score_with_status(value, held_out, gamma, trace_decay)[0]
 
 
-def warn_if_returns_are_cut(data: Transitions, gamma: Any, trace_decay: Any) -> None:
-    """Out of time order, the score is the squared TD error, whatever λ was asked for."""
-    if not is_traced(data) and all(is_traced(x) or float(x) for x in (gamma, trace_decay)):
-        warn_if_out_of_order(data, "of the score's returns")
+def need_for_returns(gamma: Any, trace_decay: Any) -> Need | None:
+    """Out of time order, the score would be the squared TD error, whatever λ was asked for."""
+    need = need_for_traces(gamma, trace_decay)
+    reason, alternative = "the score's returns need trajectories", "score with trace_decay=0"
+    return need and Need(reason, alternative, need.applies)
 
 
 def score_with_status(
@@ -85,10 +87,12 @@ def score_with_status(
         raise ValueError("held_out has no rows")
     zero = jnp.zeros(1, held_out.reward.dtype)
     progress = _Sums((zero, zero), jnp.zeros(3, zero.dtype)), Stream.before(held_out.state)
+    in_order = require_order(held_out, need_for_returns(scorer.gamma, scorer.trace_decay))
     eager = is_eager(scorer, held_out)
     for piece in pieces(held_out, held_out.state.shape[1]) if eager else [held_out]:
         progress = scorer.add(*progress, piece)
-    return scorer.mean(*progress)
+    sums, stream = progress
+    return scorer.mean(sums, stream if in_order is True else stream.requiring(in_order))
 
 
 class _Sums(NamedTuple):

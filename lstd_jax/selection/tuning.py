@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, count
+from lstd_jax.core.order import require_order
 from lstd_jax.core.settings import STEP_SIZE, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import select
@@ -18,7 +19,7 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.base import Learner
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.gradient.base import Optimizer, checked_step_size
-from lstd_jax.selection.scores import score_with_status
+from lstd_jax.selection.scores import need_for_returns, score_with_status
 from lstd_jax.value import raise_unless_ok
 
 __all__ = ["tune_features"]
@@ -95,6 +96,10 @@ def tune_features(
         raise ValueError(f"held_out has states of dimension {held_dim}, but data of {dim}")
     if not len(held_out):
         raise ValueError("held_out has no rows")
+    trace_decay = TRACE_DECAY.check(trace_decay)
+    # The descent is compiled, so it could only give a status.
+    require_order(require_rows(data), learner._need_for_order())
+    require_order(require_rows(held_out), need_for_returns(learner.gamma, trace_decay))
     return _descend(
         learner,
         _tunable(learner.features, where),
@@ -102,7 +107,7 @@ def tune_features(
         Stream.before(data.state).accept(held_out),
         count("steps", steps),
         checked_step_size(step_size, optimizer),
-        TRACE_DECAY.check(trace_decay),
+        trace_decay,
         optimizer,
     )
 

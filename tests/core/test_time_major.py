@@ -76,39 +76,32 @@ def test_bad_input_is_refused(change, message):
         lj.Transitions.from_time_major(**batch()[0] | change)
 
 
-def test_short_batches_without_a_last_state_are_warned_of():
+def test_short_batches_without_a_last_state_are_refused():
     zeros, terminated = np.zeros((3, 200)), np.random.default_rng(0).random((3, 200)) < 0.2
-    with pytest.warns(UserWarning, match="seem to end too soon"):
-        lj.Transitions.from_time_major(state=zeros, reward=zeros, terminated=terminated)
+
+    def status(terminated, **ending):
+        fields = {"state": zeros, "reward": zeros, "terminated": terminated} | ending
+        data = lj.Transitions.from_time_major(**fields)
+        return lj.LSTD(lj.features.Constant(), gamma=0.9).fit(data).status
+
+    with pytest.raises(ValueError, match=r"seem to end too soon\. Give last_state"):
+        status(terminated)
+    assert jax.jit(status)(terminated) == lj.Status.INVALID
+    assert jax.jit(status)(terminated, last_state=zeros[0]) == lj.Status.OK
+    assert jax.jit(status)(np.indices((3, 200))[0] == 2) == lj.Status.OK
 
 
-def test_a_plain_reshape_is_warned_of_if_it_turns_traces_off():
-    fields, path = batch()
-    state, next_state = path[:-1].reshape(-1, 2), path[1:].reshape(-1, 2)
-    data = lj.Transitions(state=state, reward=fields["reward"].ravel(), next_state=next_state)
-    with pytest.warns(UserWarning, match="only 0% of the transitions.*from_time_major"):
-        LEARNER.fit(data)
-    with pytest.raises(UserWarning, match="trace_decay is positive"):
-        lj.average_reward(SINES, data, trace_decay=0.5)
-    lj.LSTD(SINES, gamma=0.9, ridge=0.1).fit(data).check()
-    LEARNER.fit(data.replace(terminated=True)).check()
-
-
-@pytest.mark.parametrize(
-    ("learner", "message"),
-    [
-        (lj.LSTD(SINES, gamma=0.9, ridge=0.1, emphatic=True), "^emphasis.*without emphasis$"),
-        (lj.EmphaticTD(SINES, gamma=0.9, step_size=0.1), "^emphasis.*without emphasis$"),
-        (lj.GPTD(SINES, gamma=0.9, noise=1), "^GPTD is unbiased only.*use lj.LSTD$"),
-    ],
-    ids=["emphatic LSTD", "EmphaticTD", "GPTD"],
-)
-def test_a_plain_reshape_is_warned_of_if_a_learner_without_traces_needs_order(learner, message):
-    fields, path = batch()
-    state, next_state = path[:-1].reshape(-1, 2), path[1:].reshape(-1, 2)
-    data = lj.Transitions(state=state, reward=fields["reward"].ravel(), next_state=next_state)
-    with pytest.raises(UserWarning, match=message):
-        learner.fit(data)
+@pytest.mark.parametrize("run", [lambda fn: fn, jax.jit], ids=["eager", "jit"])
+def test_replace_revives_no_row_whose_successor_is_unknown(run):
+    x = np.array([0, 0, 0, 1, 1, 1.0])[:, None]
+    data = lj.Transitions.from_time_major(
+        state=x, last_state=x[-1], reward=1 - x, truncated=np.arange(6)[:, None] == 2
+    )
+    heavier = run(lambda data: data.replace(weight=2.0))(data)
+    assert heavier.weight.tolist() == [2, 2, 0, 2, 2, 2]
+    value = lj.LSTD(lj.features.OneHot(2), gamma=0.9).fit(heavier).check()
+    assert value([0.0]) == pytest.approx(10)
+    assert data.replace(weight=2.0, next_state=x).weight.tolist() == [2] * 6
 
 
 def test_replace_checks_as_the_constructor_does():
@@ -154,18 +147,3 @@ def test_an_environment_that_ends_in_padding_ends_truncated():
 
     for data in build(weight), jax.jit(build)(weight):
         assert data.truncated[data.weight > 0].tolist() == [False, True, True]
-
-
-@pytest.mark.parametrize("states", [2, 5])
-def test_a_plain_reshape_is_warned_of_even_if_states_recur(states):
-    path = np.random.default_rng(0).integers(states, size=(33, 8, 1)).repeat(2, -1) / states
-    state, next_state, reward = path[:-1], path[1:], path[1:, :, 0]
-    flat = lj.Transitions(
-        state=state.reshape(-1, 2), reward=reward.ravel(), next_state=next_state.reshape(-1, 2)
-    )
-    with pytest.warns(UserWarning, match="from_time_major"):
-        LEARNER.fit(flat)
-    ordered = lj.Transitions.from_time_major(
-        state=state, reward=reward, next_state=next_state, truncated=(np.indices((32, 8))[0] % 2)
-    )
-    LEARNER.fit(ordered).check()

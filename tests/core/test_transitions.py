@@ -10,7 +10,7 @@ PATH = {"state": [0, 1, 5, 7], "next_state": [1, 2, 6, 8], "reward": [1, 2, 3, 4
 def test_defaults():
     data = lj.Transitions(**PATH, terminated=[0, 0, 1, 0])
     assert data.state.shape == data.next_state.shape == (4, 1)
-    assert data.truncated.tolist() == [False, True, False, False]
+    assert not data.truncated.any()
     assert data.weight.tolist() == data.ratio.tolist() == [1, 1, 1, 1]
     assert (len(data), data.num_episodes, data.action) == (4, 2, None)
 
@@ -33,7 +33,7 @@ def test_a_scalar_reward_makes_one_row():
 
 
 def test_slices_keep_their_flags_and_pass_through_jit():
-    data = lj.Transitions(**PATH)
+    data = lj.Transitions(**PATH, truncated=[0, 1, 0, 0])
     piece = jax.jit(lambda rows: rows[1:2])(data)
     assert (piece.reward.tolist(), piece.truncated.tolist()) == ([2], [True])
     with pytest.raises(IndexError):

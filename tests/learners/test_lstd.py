@@ -81,11 +81,13 @@ def test_matches_the_definition_on_many_blocks():
     np.testing.assert_allclose(value.weights, expected, rtol=0, atol=1e-8)
 
 
-def test_matches_the_definition_on_shuffled_transitions_and_warns_of_them():
+def test_matches_the_definition_on_shuffled_transitions_that_are_flagged():
     shuffle = np.random.default_rng(0).permutation(ROWS)
     rows = {name: column[shuffle] for name, column in awkward_rows(2).items()}
-    with pytest.warns(UserWarning, match="most eligibility traces are cut"):
-        value = learner(SINES, forgetting=1).fit(lj.Transitions(**rows))
+    with pytest.raises(ValueError, match="not in time order"):
+        learner(SINES, forgetting=1).fit(lj.Transitions(**rows))
+    rows["truncated"] = np.ones(ROWS, bool)
+    value = learner(SINES, forgetting=1).fit(lj.Transitions(**rows))
     expected = by_the_book(SINES, rows, 0.9, 0.7, 0.1, 1)
     np.testing.assert_allclose(value.weights, expected, rtol=0, atol=1e-8)
 

@@ -139,9 +139,12 @@ def test_rows_learned_under_a_bad_setting_stay_invalid():
     assert statuses == [lj.Status.OK, lj.Status.INVALID]
 
 
-def test_no_rows_is_no_data():
+def test_a_fit_to_no_rows_is_no_data():
     learner = lj.TD(TILES, gamma=0.9, step_size=0.1)
-    assert learner.solve(learner.init(np.zeros((1, 2)))).status == lj.Status.NO_DATA
+    for fit in learner.fit, jax.jit(learner.fit):
+        value = fit(wander()[:20].replace(weight=0))
+        assert value.status == lj.Status.NO_DATA
+        assert np.isnan(value.weights).all()
 
 
 @pytest.mark.parametrize(

@@ -251,7 +251,7 @@ def test_a_target_that_is_drawn_from_may_be_the_behaviour():
 
 
 @pytest.mark.parametrize("spacing", [1, 2], ids=["packed", "padded"])
-def test_shuffled_transitions_get_a_warning(spacing):
+def test_shuffled_transitions_are_refused(spacing):
     rows = 1000 // spacing
     order = np.random.default_rng(0).permutation(rows).repeat(spacing)
     shuffled = {name: x[order] for name, x in plain.columns(0, rows).items()}
@@ -262,9 +262,10 @@ def test_shuffled_transitions_get_a_warning(spacing):
         functools.partial(lj.ope.doubly_robust, q),
         functools.partial(lj.ope.importance_sampling, gamma=0.5),
     ]:
-        with pytest.warns(UserWarning, match="Put them in time order") as caught:
+        with pytest.raises(ValueError, match="Put them in time order"):
             estimator(data)
-        assert caught[0].filename == __file__
+        assert jax.jit(estimator)(data).status == lj.Status.INVALID
+    lj.ope.direct(q, data, starts=[0.0]).check()
 
 
 def test_other_data_do_not_make_up_for_what_the_fit_lacked():

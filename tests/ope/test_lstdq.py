@@ -150,10 +150,13 @@ def test_refusals(data, target, message):
         fit(CUBIC, data(), target)
 
 
-def test_actions_from_one_get_a_warning_if_the_last_one_never_occurs():
+def test_actions_from_one_have_low_support_if_the_last_one_never_occurs():
+    data = changed(action=plain.columns(0)["action"] % 2 + 1)
     with pytest.warns(UserWarning, match="subtract 1") as caught:
-        fit(CUBIC, changed(action=plain.columns(0)["action"] % 2 + 1))
+        assert fit(CUBIC, data).status == lj.Status.LOW_SUPPORT
     assert caught[0].filename == __file__
+    assert jax.jit(fit)(CUBIC, data).status == lj.Status.LOW_SUPPORT
+    fit(CUBIC, data, plain.TablePolicy(np.tile([0, 0.5, 0.5], (plain.STATES, 1)))).check()
 
 
 @pytest.mark.slow
@@ -168,9 +171,14 @@ def test_actions_from_one_are_refused_without_num_actions_too():
 
 
 @pytest.mark.slow
-def test_features_that_ignore_the_action_get_a_warning():
-    with pytest.warns(UserWarning, match="Give num_actions"):
-        lj.ope.lstdq(lambda x: x[0] ** jnp.arange(4), changed(), POLICY, gamma=0.9)
+def test_features_that_ignore_the_action_are_refused():
+    def blind(data):
+        return lj.ope.lstdq(lambda x: x[0] ** jnp.arange(4), data, POLICY, gamma=0.9)
+
+    with pytest.raises(ValueError, match="Give num_actions"):
+        blind(changed())
+    q = jax.jit(blind)(changed())
+    assert (q.status, np.isnan(q.weights).all()) == (lj.Status.INVALID, True)
 
 
 def test_continuous_actions_must_suit_the_features_and_the_data():

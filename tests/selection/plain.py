@@ -34,10 +34,11 @@ def episodes(lengths, *, terminated=True, rows=256, seed=0, dtype=np.float64):
         state=state,
         reward=state.sum(1) + rng.normal(size=rows),
         next_state=next_state,
-        terminated=last & terminated,
+        terminated=last & terminated & (episode % 2 == 1),
         truncated=last & (not terminated),
         weight=weight,
         ratio=rng.uniform(0.8, 1.2, rows),
-        discount=rng.choice([0, 0.7, 1], rows, p=[0.05, 0.3, 0.65]),
+        discount=rng.choice([0.1, 0.7, 1], rows, p=[0.05, 0.3, 0.65])
+        * ~(last & terminated & (episode % 2 == 0)),
     )
     return data, episode

@@ -48,3 +48,21 @@ def test_counts_that_are_not_counts_of_these_rows_are_refused(at):
 def test_traced_counts_are_refused():
     with pytest.raises(ValueError, match="cannot be traced"):
         jax.jit(lambda at: lj.learning_curve(LEARNERS["traces"], DATA, measure, at=at))(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        lj.TD(lj.features.Constant(), gamma=0.9, step_size=0.1, initial_weights=[3.0]),
+        lj.TD(lj.features.OneHot(2), gamma=0.9, step_size=0.1, initial_weights=3),
+        lj.TDRC(lj.features.OneHot(2), gamma=0.9, step_size=0.1, initial_weights=3),
+        lj.LSPE(lj.features.OneHot(2), gamma=0.9, initial_weights=3),
+        lj.FPKF(lj.features.OneHot(2), gamma=0.9, initial_weights=3),
+    ],
+    ids=["TD", "TD on a table", "TDRC", "LSPE", "FPKF"],
+)
+def test_a_curve_starts_at_the_initial_weights(learner):
+    data = lj.Transitions(state=[0, 1], reward=[0, 1], next_state=[1, 0])
+    values, status = lj.learning_curve(learner, data, lambda v: (v([0.0]), v.status), at=[0, 2])
+    assert (values[0], status.tolist()) == (pytest.approx(3), [0, 0])
+    assert learner.predict(learner.init(data), [0.0]) == pytest.approx(3)

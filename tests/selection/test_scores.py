@@ -50,9 +50,9 @@ def test_its_gradient_is_that_of_the_plain_loop():
     np.testing.assert_allclose(jax.grad(score)(VALUE.weights, lj.score), slopes, atol=1e-9)
 
 
-def test_shuffled_transitions_get_a_warning_unless_the_score_looks_one_step_ahead():
+def test_shuffled_transitions_are_refused_unless_the_score_looks_one_step_ahead():
     shuffled = DATA[np.random.default_rng(0).permutation(len(DATA))]
-    with pytest.warns(UserWarning, match="most of the score's returns are cut"):
+    with pytest.raises(ValueError, match="the score's returns need trajectories"):
         lj.score(VALUE, shuffled, gamma=0.9)
     lj.score(VALUE, shuffled, gamma=0.9, trace_decay=0)
     lj.score(VALUE, shuffled, gamma=0)

@@ -39,8 +39,8 @@ class Log:
     """Transitions in NumPy, with an account of where they came from.
 
     Attributes:
-        fields: Those of `Transitions`; `row`, each one's position among the log's rows; and
-            `first`, whether it begins an episode.
+        fields: Those of `Transitions`; `row`, each one's position among the log's rows; `first`,
+            whether it begins an episode; and, if next states were logged, the `jumps` of `Ends`.
         dimensions: A name for each dimension of the state.
         columns: The names of the columns in each role, and under "not used" the others.
     """
@@ -50,6 +50,12 @@ class Log:
     dimensions: list[str]
     columns: dict[str, list[str]]
     remarks: Remarks
+
+    def transitions(self) -> Transitions:
+        """Without the ends that only the order of the rows shows, which stay free to change."""
+        stored = {name: self.fields[name] for name in _STORED if name in self.fields}
+        stored["truncated"] = stored["truncated"] & ~self.fields.get("jumps", np.False_)
+        return Transitions(**stored)
 
 
 def read_transitions(
@@ -105,7 +111,7 @@ def read_transitions(
         raise ValueError("the ratio needs both target and behaviour, but only one was given")
     for warning in log.remarks.warnings:
         warnings.warn(warning, stacklevel=2)
-    return Transitions(**{name: log.fields[name] for name in _STORED if name in log.fields})
+    return log.transitions()
 
 
 def read_log(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lstd_jax.core.episodes import positions
 from lstd_jax.io.logs.fields import Rows
 from lstd_jax.io.logs.layouts import Layout
 from lstd_jax.io.logs.names import END_FLAGS
@@ -21,12 +22,14 @@ class Ends:
     Attributes:
         truncated: Also where rows are missing, though the episode goes on.
         unexplained: Ends of which nothing says whether they are terminal.
+        jumps: Where nothing but the state of the following row shows an end or a gap.
     """
 
     first: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     unexplained: np.ndarray
+    jumps: np.ndarray
 
     @property
     def last(self) -> np.ndarray:
@@ -125,7 +128,7 @@ def find_ends(
     # Where something else shows the episodes, a break within one is a gap and no end.
     ended = terminal | timeout | done | (marked if is_marked else broken)
     if time_limit is not None and not is_marked and rows.next_state is None:
-        timeout = timeout | (_positions(ended | stops) % (time_limit + layout.final_row) == 0)
+        timeout = timeout | (_steps_taken(ended | stops) % (time_limit + layout.final_row) == 0)
         ended |= timeout
     gaps = (broken | _skipped_steps(rows)) & ~ended & ~stops
     if is_marked and (early := terminal & ~marked & ~stops).any():
@@ -135,7 +138,7 @@ def find_ends(
             "run backwards? If flags are a row late, use --layout cleanrl (layout= in Python)."
         )
 
-    position, unexplained = _positions(ended | stops), never
+    position, unexplained = _steps_taken(ended | stops), never
     steps = position - layout.final_row
     if rows.terminated is None and rows.done is None:
         # A lane's last row ends an episode too, unless a flag for ends says that it does not.
@@ -166,14 +169,16 @@ def find_ends(
         remarks.notes.append(
             f"There are {gaps.sum():,} gaps within episodes, where a row does not lead to the next."
         )
-    return Ends(position == 1, terminal, (ended | gaps | stops & ~final) & ~terminal, unexplained)
+    truncated = (ended | gaps | stops & ~final) & ~terminal
+    jumps = broken & ~(timeout | done | marked) & (steps != time_limit)
+    return Ends(position == 1, terminal, truncated, unexplained, jumps)
 
 
 def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fields:
     """The final arrays. A row without a next state takes it from the following row."""
     if rows.next_state is not None:
         marked = replace(rows, terminated=ends.terminated, truncated=ends.truncated)
-        return marked.arrays() | {"first": ends.first}
+        return marked.arrays() | {"first": ends.first, "jumps": ends.jumps}
     next_state = np.roll(rows.state, -1, axis=0)
     if layout.final_row:
         dropped, terminated = ends.last, _before(ends.terminated[1:])
@@ -206,7 +211,7 @@ def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fie
 def _ended_at_limit(rows: Rows, ends: Ends) -> np.ndarray:
     """The terminal rows at a length at which many episodes or lanes are cut, if they matter."""
     found = np.zeros(len(rows), bool)
-    for position in map(_positions, (ends.last, lane_ends(rows))):
+    for position in map(_steps_taken, (ends.last, lane_ends(rows))):
         at_limit = position == position.max()
         if (at_limit & ~ends.terminated).sum() >= _MANY_CUTS:
             found |= at_limit & ends.terminated
@@ -232,10 +237,9 @@ def _warn_of_time_limit(lengths: np.ndarray, longest: int, remarks: Remarks) -> 
         )
 
 
-def _positions(ended: np.ndarray) -> np.ndarray:
-    """Each row's place in its episode, from 1."""
-    rows = np.arange(len(ended))
-    return rows - np.maximum.accumulate(np.where(np.roll(ended, 1), rows, 0)) + 1
+def _steps_taken(ended: np.ndarray) -> np.ndarray:
+    """How many steps each row's episode has had, with this one."""
+    return positions(np.append(True, ended[:-1])) + 1
 
 
 def _before(changes: np.ndarray) -> np.ndarray:

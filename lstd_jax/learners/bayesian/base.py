@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import POSITIVE, Numbers
 from lstd_jax.core.float64 import via_float64
+from lstd_jax.core.order import Need
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.status import is_usable
@@ -54,8 +55,9 @@ class BayesianLearner(Float64Learner[Any]):
         triangle = via_float64(self._precision_root, dtype)(state, features)
         return jnp.where(is_usable(self.solve(state).status), triangle, jnp.nan)
 
-    def _need_for_order(self) -> tuple[str, ...]:
-        return "trajectories", f"{type(self).__name__} is unbiased only on long runs", "use lj.LSTD"
+    def _need_for_order(self) -> Need:
+        reason = f"{type(self).__name__} is unbiased only on long runs"
+        return Need(reason, "use lj.LSTD", self.gamma > 0)
 
 
 @jax.jit

@@ -30,6 +30,7 @@ from lstd_jax.learners.base import (
     compiled_update,
     features_of_state,
     require_state,
+    status_of,
     value_function,
 )
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
@@ -248,7 +249,7 @@ def _predict(run: tuple[GradientLearner, GradientState], points: Float[Array, "r
     learner, state = run
     features = learner._features_for(state).for_dimension(points.shape[-1])
     value = functools.partial(state.iterate.value, features)
-    status = most_severe(state.stream.requiring(learner.valid()).status, features.status)
+    status = most_severe(status_of(learner, state.stream), features.status)
     return jnp.where(
         is_usable(status), jax.vmap(value)(points.astype(state.stream.position.dtype)), jnp.nan
     )
