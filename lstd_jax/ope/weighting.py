@@ -143,7 +143,8 @@ def corrected(
     # With data to spare, half of them fit nearly as well as four fifths, at a quarter of the cost.
     plenty = episodes.live.sum() >= _PLENTY * q.weights.size
     folds = jnp.where(plenty & (episodes.first.sum() >= _PLENTY), 2, _FOLDS)
-    fold = episodes.number % folds
+    # Plain turns would fall in step with any pattern in the log, such as every other episode cut.
+    fold = (episodes.number + jax.lax.population_count(episodes.number // folds)) % folds
     fitted = problem.with_steps(weight=steps.weight * steps.ratio) if by_ratio else problem
 
     def refitted() -> Array:

@@ -26,18 +26,21 @@ KEPT = {
     "a decay": 1 + 0.9**STEPS,
     "ids that stay apart": 1_000_003 * STEPS,
 }
+
+
+def log(states):
+    return {"obs": states, "reward": STEPS % 3, "terminated": STEPS[-1] == STEPS}
+
+
 WAYS_IN = {
     "constructor": lambda x: lj.Transitions(state=x[:-1], next_state=x[1:], reward=0.0 * x[1:]),
-    "replace": lambda x: lj.Transitions(state=0 * x, next_state=0 * x, reward=0 * x).replace(
-        next_state=x
-    ),
     "time-major": lambda x: lj.Transitions.from_time_major(state=x[:, None], reward=0 * x[:, None]),
-    "reader": lambda x: lj.read_transitions({"obs": x, "reward": 0 * x}, ends="truncated"),
-    "evaluate": lambda x: lj.evaluate({"obs": x, "reward": 0 * x}, gamma=0.9, ends="truncated"),
+    "reader": lambda x: lj.read_transitions(log(x)),
+    "evaluate": lambda x: lj.evaluate(log(x), gamma=0.9),
 }
 
 
-@pytest.mark.parametrize("way_in", [name for name in WAYS_IN if name != "replace"])
+@pytest.mark.parametrize("way_in", WAYS_IN)
 @pytest.mark.parametrize("name", LOST)
 def test_states_that_would_merge_are_refused(name, way_in):
     with pytest.raises(ValueError, match=r"Subtract the offset.*jax_enable_x64"):
@@ -46,7 +49,7 @@ def test_states_that_would_merge_are_refused(name, way_in):
 
 def test_replace_refuses_them_too():
     with pytest.raises(ValueError, match="as float32 would lose differences"):
-        WAYS_IN["replace"](LOST["ids"])
+        WAYS_IN["constructor"](STEPS).replace(next_state=LOST["ids"][1:])
 
 
 @pytest.mark.parametrize("name", KEPT)

@@ -80,8 +80,10 @@ def test_time_major_data_do_not_turn_lambda_off_under_jit_or_in_a_sweep():
     )
     interleaved = data[np.arange(192).reshape(64, 3).T.ravel()]
 
+    def aliased(x):
+        return jnp.append(x == 0, x > 0).astype(x.dtype)
+
     def fit(data, trace_decay=1.0):
-        aliased = lj.features.Custom(lambda _, x: jnp.append(x == 0, x > 0).astype(float), None)
         value = lj.LSTD(aliased, gamma=1, trace_decay=trace_decay).fit(data)
         return {"value": value([0.0]), "status": value.status}
 

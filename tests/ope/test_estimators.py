@@ -102,7 +102,8 @@ def test_on_its_own_data_doubly_robust_refits_without_each_fold(folds):
         data = data[: plain.episodes_of(data)[63][0]]
     episodes, values = plain.episodes_of(data), np.zeros((3, len(data)))
     for fold in range(folds):
-        own = np.isin(np.arange(len(data)), np.concatenate(episodes[fold::folds]))
+        mine = [x for i, x in enumerate(episodes) if (i + (i // folds).bit_count()) % folds == fold]
+        own = np.isin(np.arange(len(data)), np.concatenate(mine))
         q = fit(CUBIC, data[np.flatnonzero(~own)])
         each = [q(data.state, data.action), q.value(data.state), q.value(data.next_state)]
         values = np.where(own, each, values)

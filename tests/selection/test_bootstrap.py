@@ -61,7 +61,7 @@ def test_a_resample_is_a_fit_to_its_episodes_end_to_end():
         rows = np.concatenate([live[counts > again] for again in range(11)])
         np.testing.assert_allclose(weights, LSTD.fit(DATA[rows]).weights, rtol=1e-9)
 
-    one = DATA.replace(terminated=np.arange(256) == live[-1])
+    one = DATA.replace(terminated=np.arange(256) == live[-1], discount=np.ones(256))
     both = jax.tree.map(lambda *each: jnp.stack(each), DATA, one)
     mapped = jax.jit(jax.vmap(run, (None, 0)))(KEY, both)
     np.testing.assert_allclose(mapped["weights"][0], found["weights"], rtol=1e-9)

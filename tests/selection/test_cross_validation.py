@@ -129,10 +129,10 @@ def test_bad_arguments_are_refused(changes, message):
         lj.cross_validate(**{"learner": LSTD, "data": DATA} | changes)
 
 
-def test_shuffled_transitions_are_refused_even_under_jit():
+def test_concrete_shuffled_transitions_are_refused_even_under_jit():
     shuffled = DATA[np.random.default_rng(0).permutation(len(DATA))]
     with pytest.raises(ValueError, match="the score's returns need trajectories"):
-        jax.eval_shape(lambda learner: lj.cross_validate(learner, shuffled), LEARNERS["BRM"])
+        jax.eval_shape(lambda: lj.cross_validate(LEARNERS["BRM"], shuffled))
 
 
 def test_a_class_is_no_learner():

@@ -57,7 +57,7 @@ def test_traced_counts_are_refused():
         lj.TD(lj.features.OneHot(2), gamma=0.9, step_size=0.1, initial_weights=3),
         lj.TDRC(lj.features.OneHot(2), gamma=0.9, step_size=0.1, initial_weights=3),
         lj.LSPE(lj.features.OneHot(2), gamma=0.9, initial_weights=3),
-        lj.FPKF(lj.features.OneHot(2), gamma=0.9, initial_weights=3),
+        lj.FPKF(lj.features.OneHot(2), gamma=0.9, step_size=1, initial_weights=3),
     ],
     ids=["TD", "TD on a table", "TDRC", "LSPE", "FPKF"],
 )
