@@ -1,8 +1,11 @@
 """Whether transitions are in time order, for whatever reads along their episodes."""
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
@@ -22,19 +25,41 @@ class Need(NamedTuple):
     applies: Any = True
 
 
-def require_order(data: Transitions, need: Need | None) -> Any:
-    """Whether the `need` is met: `True` if that is known, and a flag if only run time can tell.
+class _Judged(Transitions):
+    """Rows whose order was judged as a whole. A part of them could seem worse than it is."""
+
+
+def judged(data: Transitions, *needs: Need | None) -> tuple[Transitions, Any]:
+    """Transitions whose parts are not judged again, and `require_order` of the whole."""
+    return _as(_Judged, data) if any(needs) else data, require_order(data, *needs)
+
+
+def plain(data: Transitions) -> Transitions:
+    """Without the mark of `judged`, which would be a reason to compile again."""
+    return _as(Transitions, data)
+
+
+def _as(kind: type[Transitions], data: Transitions) -> Transitions:
+    copy = object.__new__(kind)
+    vars(copy).update(vars(data))
+    return copy
+
+
+def require_order(data: Transitions, *needs: Need | None) -> Any:
+    """Whether the `needs` are met: `True` if that is known, and a flag if only run time can tell.
 
     Raises:
-        ValueError: If it is known not to be.
+        ValueError: If one is known not to be.
     """
-    if need is None or len(data) < _FEW or (is_concrete(need.applies) and not need.applies):
+    possible = [x for x in needs if x and (not is_concrete(x.applies) or x.applies)]
+    if not possible or len(data) < _FEW or isinstance(data, _Judged):
         return True
     shuffled = is_shuffled(Path.of(data))
     if is_concrete(shuffled) and not shuffled:
         return True
-    if not is_concrete((shuffled, need.applies)):
-        return ~(shuffled & need.applies)
+    need = next((x for x in possible if is_concrete((shuffled, x.applies))), None)
+    if need is None:
+        return ~(shuffled & functools.reduce(operator.or_, (x.applies for x in possible)))
     raise ValueError(
         f"{need.reason}, but the transitions are not in time order: too few start at the "
         "next_state of the one before. Put them in time order: for arrays shaped (time, envs, "
@@ -81,14 +106,14 @@ def sample(live: Flags, size: int) -> tuple[Int[Array, "4 size"], Bool[Array, " 
     stride, longer = total // size, total % size
     width = stride + (slot < longer)
     rank = slot * stride + xp.minimum(slot, longer) + within[slot] % xp.maximum(width, 1)
-    ranks = xp.stack([rank - 1, rank, rank + 1, anywhere[slot]]) % xp.maximum(total, 1)
-    return _live_rows(live)[ranks], width > 0
+    ranks = xp.stack([rank - 1, rank, rank + 1, anywhere[slot] % xp.maximum(total, 1)])
+    return _live_rows(live)[xp.minimum(ranks, total - 1).clip(0)], width > 0
 
 
 def _live_rows(live: Flags) -> Int[Any, " rows"]:
     """Their numbers, and then zeros."""
     if is_concrete(live):
         return np.append(np.flatnonzero(live), 0)
-    row = jax.numpy.arange(len(live), dtype=np.int32)
-    place = jax.numpy.where(live, live.cumsum(dtype=np.int32) - 1, len(live))
-    return jax.numpy.zeros_like(row).at[place].set(row, mode="drop")
+    row = jnp.arange(len(live), dtype=np.int32)
+    place = jnp.where(live, live.cumsum(dtype=np.int32) - 1, len(live))
+    return jnp.zeros_like(row).at[place].set(row, mode="drop")

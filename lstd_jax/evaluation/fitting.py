@@ -16,7 +16,6 @@ from lstd_jax.features import ELM, RBF, FeatureMap
 from lstd_jax.io.logs.episodes import Fields
 from lstd_jax.learners.least_squares.lstd import LSTD
 from lstd_jax.selection.cross_validation import without_each_fold
-from lstd_jax.selection.repeating import with_ends_marked
 from lstd_jax.value import ValueFunction
 
 TRACE_DECAYS = (0.0, 0.7, 0.95)
@@ -156,7 +155,6 @@ class Fit:
     @cached_property
     def _refits(self) -> np.ndarray:
         groups, data = int(self.group.max()) + 1, self.family.data(slice(None))
-        data = with_ends_marked(data, self.group)
         with tqdm(desc="refits", total=groups, leave=False) as progress:
 
             def weights(value: ValueFunction, group: int) -> Array:

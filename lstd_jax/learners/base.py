@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.core.arguments import Numbers, as_rows, is_concrete, is_traced
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.float64 import callers_precision, in_float64, unrounded
-from lstd_jax.core.order import Need, require_order
+from lstd_jax.core.order import Need, plain, require_order
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import settings_hold
 from lstd_jax.core.status import Status, flag, most_severe
@@ -175,10 +175,10 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
 
         @functools.wraps(method)
         def call(self: Any, state: Any, data: Transitions) -> Any:
-            data = _replaced(require_rows(data), {"action": None})
+            in_order = require_order(data := require_rows(data), self._need_for_order())
+            data = _replaced(plain(data), {"action": None})
             if self.on_policy_only:
                 _refuse_ratios(self, data)
-            in_order = require_order(data, self._need_for_order())
             idle = {name: None for name, x in neutral.items() if _is(getattr(self, name, None), x)}
             exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
             self = _replaced(self, idle | exact)

@@ -9,16 +9,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import count, require_key
-from lstd_jax.core.order import require_order
+from lstd_jax.core.episodes import Boundaries, Path
+from lstd_jax.core.order import judged
 from lstd_jax.core.padding import is_eager, to_power_of_two
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.learners.base import Learner
 from lstd_jax.selection.repeating import (
+    cut_before,
     each,
     invalid_unless,
     require_learner_and_rows,
     reweighted,
-    with_ends_marked,
 )
 from lstd_jax.selection.units import has_enough, units_of
 from lstd_jax.value import ValueFunction
@@ -79,10 +80,11 @@ def bootstrap(
     data, resamples = require_learner_and_rows(learner, data), count("resamples", resamples)
     if not callable(statistic):
         raise ValueError(f"statistic must be a function of a value function, not {statistic!r:.80}")
-    in_order = require_order(data, learner._need_for_order())
+    data, in_order = judged(data, need := learner._need_for_order())
+    data = cut_before(data, Boundaries.of(Path.of(data)).first) if need else data
     unit, units = units_of(data, stretch, _SHARES)
     has_enough(units, 2, "a resample needs at least 2 episodes to draw from")
-    data, unit = with_ends_marked(data), to_power_of_two(unit)
+    unit = to_power_of_two(unit)
 
     def resampled(index: Any) -> Any:
         counts = _times_drawn(key, index, unit, units)

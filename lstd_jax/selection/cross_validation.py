@@ -10,19 +10,19 @@ from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers, count
 from lstd_jax.core.episodes import namespace
-from lstd_jax.core.order import require_order
+from lstd_jax.core.order import judged
 from lstd_jax.core.padding import is_eager
 from lstd_jax.core.settings import TRACE_DECAY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.learners.base import Learner
 from lstd_jax.selection.repeating import (
+    cut_before,
     each,
     require_learner_and_rows,
     reweighted,
     scan,
     stacked,
-    with_ends_marked,
 )
 from lstd_jax.selection.scores import need_for_returns, score_with_status
 from lstd_jax.selection.units import has_enough, units_of
@@ -91,7 +91,7 @@ def scores_with_status(
     data, folds = require_learner_and_rows(learner, data), count("folds", folds, least=2)
     trace_decay = TRACE_DECAY.check(trace_decay)
     needs = learner._need_for_order(), need_for_returns(learner.gamma, trace_decay)
-    in_order = require_order(data, needs[0]) & require_order(data, needs[1])
+    data, in_order = judged(data, *needs)
     unit, units = units_of(data, stretch, folds)
     enough = has_enough(units, folds, f"{folds} folds need at least {folds} episodes")
     if folds > len(data):
@@ -104,7 +104,6 @@ def scores_with_status(
     def scored(value: ValueFunction, index: Any) -> tuple[Array, Array]:
         return score_with_status(value, _only(data, fold, index), learner.gamma, trace_decay)
 
-    data = with_ends_marked(data, fold)
     scores, status = without_each_fold(scored, learner, data, fold, folds)
     valid = jnp.asarray(enough & in_order)
     return jnp.where(valid, scores, jnp.nan), most_severe(status, flag(Status.INVALID, ~valid))
@@ -117,10 +116,8 @@ def without_each_fold(
     fold: Int[Any, " rows"],
     folds: int,
 ) -> Any:
-    """`measure(value, index)` for each fold, of the value that is fitted to all the other folds.
-
-    The `data` must be truncated where folds end, as by `with_ends_marked`.
-    """
+    """`measure(value, index)` for each fold, of the value that is fitted to all the other folds."""
+    data = cut_before(data, fold != namespace(fold).roll(fold, 1))
 
     def refitted() -> Any:
         return each(lambda i: measure(learner.fit(_only(data, fold, i, others=True)), i), folds)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from lstd_jax.core.arguments import Numbers, is_traced, numeric
-from lstd_jax.core.order import require_order
+from lstd_jax.core.order import judged
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.learners.base import Learner
-from lstd_jax.selection.repeating import invalid_unless, with_ends_marked
+from lstd_jax.selection.repeating import invalid_unless
 from lstd_jax.value import ValueFunction
 
 __all__ = ["learning_curve"]
@@ -54,8 +54,7 @@ def learning_curve(
     starts = np.append(0, ends[:-1])
 
     # The pieces may be too short to judge, so the order is judged once, on the whole.
-    in_order = require_order(data, need := learner._need_for_order())
-    data = with_ends_marked(data) if need else data
+    data, in_order = judged(require_rows(data), learner._need_for_order())
 
     def measured(state: Any) -> Any:
         return jax.tree.map(jnp.asarray, measure(invalid_unless(in_order, learner.solve(state))))

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lstd_jax.core.episodes import Boundaries, Path, last_rows, namespace
-from lstd_jax.core.order import is_shuffled
+from lstd_jax.core.episodes import last_rows, namespace
 from lstd_jax.core.padding import is_eager
 from lstd_jax.core.status import Status
 from lstd_jax.core.transitions import Transitions, require_rows
@@ -51,17 +50,13 @@ def reweighted(data: Transitions, factor: Any) -> Transitions:
     return eqx.tree_at(lambda x: x.weight, data, jax.device_put(weight))
 
 
-def with_ends_marked(data: Transitions, part: Any = 0) -> Transitions:
-    """The transitions, truncated wherever an episode or a numbered `part` of them ends.
+def cut_before(data: Transitions, first: Any) -> Transitions:
+    """The transitions, truncated before each row that is `first`.
 
     Once some rows are left out, no trace then runs on into a state that only happens to match.
-    Transitions that are out of order get no excuse for it.
     """
-    path = Path.of(data)
-    xp = namespace(path, part)
-    first = Boundaries.of(path).first & ~is_shuffled(path)
-    part = xp.broadcast_to(part, first.shape)
-    ends = path.stops | last_rows(first | (part != xp.roll(part, 1)), path.live)
+    xp = namespace(data.weight, data.truncated, first)
+    ends = xp.asarray(data.truncated) | last_rows(first, xp.asarray(data.weight) != 0)
     return eqx.tree_at(lambda x: x.truncated, data, jax.device_put(ends))
 
 

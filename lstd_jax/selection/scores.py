@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lstd_jax.core.arguments import Numbers
-from lstd_jax.core.order import Need, require_order
+from lstd_jax.core.order import Need, plain, require_order
 from lstd_jax.core.padding import is_eager, pieces
 from lstd_jax.core.settings import GAMMA, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
@@ -88,7 +88,7 @@ def score_with_status(
     zero = jnp.zeros(1, held_out.reward.dtype)
     progress = _Sums((zero, zero), jnp.zeros(3, zero.dtype)), Stream.before(held_out.state)
     in_order = require_order(held_out, need_for_returns(scorer.gamma, scorer.trace_decay))
-    eager = is_eager(scorer, held_out)
+    held_out, eager = plain(held_out), is_eager(scorer, held_out)
     for piece in pieces(held_out, held_out.state.shape[1]) if eager else [held_out]:
         progress = scorer.add(*progress, piece)
     sums, stream = progress
