@@ -24,7 +24,9 @@ _HORIZONS = 5
 
 def is_terminal(data: "Transitions") -> Flags:
     """Where nothing after a transition counts: it terminates, or its discount is 0."""
-    return data.terminated if data.discount is None else data.terminated | (data.discount == 0)
+    xp = namespace(data.terminated, data.discount)
+    terminated = xp.asarray(data.terminated)
+    return terminated if data.discount is None else terminated | (xp.asarray(data.discount) == 0)
 
 
 class Path(NamedTuple):
@@ -45,16 +47,12 @@ class Path(NamedTuple):
     @classmethod
     def of(cls, data: "Transitions") -> Self:
         """Concrete if these columns are, whatever the rewards and actions."""
-        flags = data.weight, data.terminated, data.truncated, data.discount
-        if concrete := is_concrete((data.state, data.next_state, flags)):
-            data = jax.tree.map(lambda x: np.asarray(x) if is_concrete(x) else None, data)
-        terminal = is_terminal(data)
-        columns = data.weight != 0, terminal, terminal | data.truncated
-        if concrete:
-            return cls(data.state, data.next_state, *columns)
+        columns = data.state, data.next_state, data.weight, is_terminal(data), data.truncated
+        xp = namespace(columns)
+        state, next_state, weight, terminal, truncated = map(xp.asarray, columns)
+        flags = weight != 0, terminal, terminal | truncated
         # Given constant weights, XLA would spend seconds working through them as it compiles.
-        columns = jax.lax.optimization_barrier(columns)
-        return cls(jnp.asarray(data.state), jnp.asarray(data.next_state), *columns)
+        return cls(state, next_state, *(flags if xp is np else jax.lax.optimization_barrier(flags)))
 
     def leads(self, earlier: Any, later: Any) -> Any:
         """Whether each `earlier` row goes on, and does so in its `later` row."""

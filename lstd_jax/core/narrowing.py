@@ -44,14 +44,17 @@ def require_distinct(name: str, dtype: np.dtype, *parts: tuple[np.ndarray, np.nd
         values = np.concatenate([x[rows, column] for x, rows in picks])
         if _is_coarse(values[:, None], dtype)[0] or _merges_whole_numbers(values, dtype):
             values = values[np.isfinite(values)]
-            wider = "turn on float64 with jax.config.update('jax_enable_x64', True)"
-            if jax.dtypes.canonicalize_dtype(float) == np.float64:
-                wider = "give states and rewards as float64"
             raise ValueError(
                 f"{name} runs from {values.min()} to {values.max()} in dimension {column}, and "
                 f"as {dtype} would lose differences between its values. Subtract the offset, or "
-                f"number ids from 0, or {wider}. If the loss is harmless, convert it yourself"
+                f"number ids from 0{_wider(dtype)}. If the loss is harmless, convert it yourself"
             )
+
+
+def _wider(dtype: np.dtype) -> str:
+    if jax.dtypes.canonicalize_dtype(float) == np.float32:
+        return ", or turn on float64 with jax.config.update('jax_enable_x64', True)"
+    return ", or give states and rewards as float64" if dtype == np.float32 else ""
 
 
 def _narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

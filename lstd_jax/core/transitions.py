@@ -188,7 +188,7 @@ class Transitions(eqx.Module):
         data = cls(**columns)
 
         xp: Any = np if is_eager(data) else jnp
-        terminal = xp.asarray(is_terminal(jax.tree.map(xp.asarray, data)))
+        terminal = xp.asarray(is_terminal(data))
         weight, truncated = xp.asarray(data.weight), xp.asarray(data.truncated)
         is_last, changes = np.arange(len(data)) % shape[0] == shape[0] - 1, {}
         if next_state is None:
@@ -240,9 +240,8 @@ class Transitions(eqx.Module):
         if "weight" not in fields or len(data) != self.weight.size:
             return data
         xp: Any = np if is_eager(self, data) else jnp
-        new = jax.tree.map(xp.asarray, data)
-        unknown = xp.isnan(new.next_state).any(-1) & ~is_terminal(new)
-        weight = xp.where(unknown & (xp.asarray(self.weight) == 0), 0, new.weight)
+        unknown = xp.isnan(xp.asarray(data.next_state)).any(-1) & ~is_terminal(data)
+        weight = xp.where(unknown & (xp.asarray(self.weight) == 0), 0, data.weight)
         return eqx.tree_at(lambda x: x.weight, data, converted(weight))
 
     def __len__(self) -> int:
@@ -302,20 +301,18 @@ def _floats(name: str, array: Any) -> Array:
 def _require_distinct(data: Transitions, state: Any, next_state: Any, action: Any) -> None:
     """Refuse the arrays as they were given, if `data` has lost differences that matter."""
     dtype, rows = data.state.dtype, len(data)
-    states = (narrows(state, dtype) or narrows(next_state, dtype)) and is_concrete(
-        (state, next_state)
-    )
+    ends = state, next_state
+    states = is_concrete(ends) and any(narrows(x, dtype) for x in ends)
     actions = data.action is not None and narrows(action, data.action.dtype)
     if not (states or actions) or not rows:
         return
     # Inside `jit` even given flags are traced by now, and then every row counts.
     live = goes_on = np.ones(rows, bool)
     if is_concrete(data):
-        flags = jax.tree.map(np.asarray, data)
-        live = flags.weight != 0
-        goes_on = live & ~is_terminal(flags)
+        live = np.asarray(data.weight) != 0
+        goes_on = live & ~is_terminal(data)
     if states:
-        here, there = (np.asarray(x).reshape(rows, -1) for x in (state, next_state))
+        here, there = (np.asarray(x).reshape(rows, -1) for x in ends)
         require_distinct("state", dtype, (here, live), (there, goes_on))
     if actions and data.action is not None:
         require_distinct("action", data.action.dtype, (action.reshape(rows, -1), live))

@@ -92,6 +92,11 @@ def test_whole_states_follow_float32_rewards_even_where_float64_is_on():
         lj.Transitions(state=ids, next_state=ids, reward=np.float32(STEPS))
 
 
+def test_the_reader_refuses_ids_that_even_float64_would_merge():
+    with jax.enable_x64(True), pytest.raises(ValueError, match="as float64 would lose"):
+        lj.read_transitions(log(2**60 + STEPS % 50))
+
+
 def test_traced_ids_that_float32_cannot_hold_are_not_ok():
     @jax.jit
     def status(ids):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lstd_jax.core.narrowing import narrows, require_distinct
 from lstd_jax.io.logs import cells
 from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.layouts import Layout
@@ -88,6 +89,9 @@ def read(table: Table, roles: Roles, layout: Layout) -> tuple[Rows, list[str]]:
         for column, part in zip(roles["state"], parts, strict=True)
         for i in range(part.shape[1])
     ]
+    for column, part in zip(roles["state"], parts, strict=True):
+        if narrows(part, wide := np.dtype(float)):
+            require_distinct(f"column {shown(column.name)}", wide, (part, np.ones(len(part), bool)))
     state = _side_by_side(parts, float)
 
     def values(role: str, columns: list[Column]) -> np.ndarray:
