@@ -195,7 +195,9 @@ def test_each_transition_may_have_its_own_discount(episodes, limit, width):
         discount=own[state],
     )
     found, kinds = evaluate(data, 1.0)
-    assert_near(found, truth[0], width)
+    # A discount of 0 ends an episode, so the state after it is a start too.
+    starts = state[np.roll(last | (own[state] == 0), 1)].astype(int)
+    assert_near(found, truth[starts].mean(), width)
     np.testing.assert_allclose(found.value(np.arange(20)), truth, rtol=0.1)
     assert kinds == set()
 
