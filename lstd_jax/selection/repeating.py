@@ -8,9 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lstd_jax.core.episodes import last_rows, namespace
 from lstd_jax.core.padding import is_eager
+from lstd_jax.core.status import Status
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.learners.base import Learner
+from lstd_jax.learners.base import Learner, flagged
+from lstd_jax.value import ValueFunction
 
 
 def scan(
@@ -45,6 +48,21 @@ def reweighted(data: Transitions, factor: Any) -> Transitions:
     weight = xp.asarray(data.weight)
     weight = xp.where(factor == 0, 0, weight * xp.asarray(factor, weight.dtype))
     return eqx.tree_at(lambda x: x.weight, data, jax.device_put(weight))
+
+
+def cut_before(data: Transitions, first: Any) -> Transitions:
+    """The transitions, truncated before each row that is `first`.
+
+    Once some rows are left out, no trace then runs on into a state that only happens to match.
+    """
+    xp = namespace(data.weight, data.truncated, first)
+    ends = xp.asarray(data.truncated) | last_rows(first, xp.asarray(data.weight) != 0)
+    return eqx.tree_at(lambda x: x.truncated, data, jax.device_put(ends))
+
+
+def invalid_unless(in_order: Any, value: ValueFunction) -> ValueFunction:
+    """A fit to a part of the transitions, given what `require_order` said of them all."""
+    return value if in_order is True else flagged(value, Status.INVALID, ~in_order)
 
 
 def require_learner_and_rows(learner: Any, data: Any) -> Transitions:

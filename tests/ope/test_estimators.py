@@ -102,7 +102,8 @@ def test_on_its_own_data_doubly_robust_refits_without_each_fold(folds):
         data = data[: plain.episodes_of(data)[63][0]]
     episodes, values = plain.episodes_of(data), np.zeros((3, len(data)))
     for fold in range(folds):
-        own = np.isin(np.arange(len(data)), np.concatenate(episodes[fold::folds]))
+        mine = [x for i, x in enumerate(episodes) if (i + (i // folds).bit_count()) % folds == fold]
+        own = np.isin(np.arange(len(data)), np.concatenate(mine))
         q = fit(CUBIC, data[np.flatnonzero(~own)])
         each = [q(data.state, data.action), q.value(data.state), q.value(data.next_state)]
         values = np.where(own, each, values)
@@ -251,7 +252,7 @@ def test_a_target_that_is_drawn_from_may_be_the_behaviour():
 
 
 @pytest.mark.parametrize("spacing", [1, 2], ids=["packed", "padded"])
-def test_shuffled_transitions_get_a_warning(spacing):
+def test_shuffled_transitions_are_refused(spacing):
     rows = 1000 // spacing
     order = np.random.default_rng(0).permutation(rows).repeat(spacing)
     shuffled = {name: x[order] for name, x in plain.columns(0, rows).items()}
@@ -262,9 +263,10 @@ def test_shuffled_transitions_get_a_warning(spacing):
         functools.partial(lj.ope.doubly_robust, q),
         functools.partial(lj.ope.importance_sampling, gamma=0.5),
     ]:
-        with pytest.warns(UserWarning, match="Put them in time order") as caught:
+        with pytest.raises(ValueError, match="Put them in time order"):
             estimator(data)
-        assert caught[0].filename == __file__
+        assert jax.jit(estimator)(data).status == lj.Status.INVALID
+    lj.ope.direct(q, data, starts=[0.0]).check()
 
 
 def test_other_data_do_not_make_up_for_what_the_fit_lacked():
