@@ -105,7 +105,8 @@ class EpsilonGreedy(Policy):
     Args:
         q: A function from one observation to the value of each action, such as `fit.q` from
             `lj.control.lspi`. If its attribute `needs_state` is true, it is given the environment's
-            state instead.
+            state instead. If it has a method `supported`, which gives a flag for each action, only
+            those actions can be best.
         epsilon: The probability ε of exploring. 0 gives the greedy policy.
 
     Example:
@@ -140,13 +141,16 @@ class EpsilonGreedy(Policy):
                 f"q must give one value for each action, but gave shape {values.shape}; "
                 "a policy takes one observation, so use jax.vmap for several"
             )
+        sound = settings_hold(self) & ~jnp.isnan(values).any()
+        if hasattr(self._given, "supported"):
+            values = jnp.where(self._given.supported(observation), values, -jnp.inf)
         # XLA may compute the values afresh for each use, and round them differently each time.
         # Then none might equal their own maximum.
         ties = jnp.isclose(values, values.max(), rtol=4 * jnp.finfo(values.dtype).eps, atol=0)
         best = (ties | (jnp.arange(len(values)) == values.argmax())).astype(values.dtype)
         epsilon = jnp.asarray(self.epsilon, values.dtype)
         mixed = (1 - epsilon) * best / best.sum() + epsilon / len(values)
-        return jnp.where(settings_hold(self) & ~jnp.isnan(values).any(), mixed, jnp.nan)
+        return jnp.where(sound, mixed, jnp.nan)
 
     @property
     def _given(self) -> Any:

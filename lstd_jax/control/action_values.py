@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from lstd_jax.control.support import Support
 from lstd_jax.core.arguments import Numbers, floats
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.stored import stored_as
@@ -16,6 +17,7 @@ from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.states import state_like
 from lstd_jax.envs.base.stepping import observe, step
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.learners.sums import encode_rows
 from lstd_jax.value import ValueFunction
 
 
@@ -26,10 +28,12 @@ class ActionValue(Jittable):
     Attributes:
         features: The feature map, which all actions share.
         weights: A row for each action, NaN if the fit failed.
+        support: What the data say of each action. With `None`, all are supported everywhere.
     """
 
     features: FeatureMap
     weights: Float[Array, "actions capacity"]
+    support: Support | None = None
 
     @property
     def num_actions(self) -> int:
@@ -38,17 +42,32 @@ class ActionValue(Jittable):
 
     def __call__(self, observations: Numbers) -> Float[Array, "... actions"]:
         """Each action's value for one observation, or for an array of them."""
+        return map_points(_action_values, self, self._points(observations))
+
+    def supported(self, observations: Numbers) -> Bool[Array, "... actions"]:
+        """Whether the data speak of each action there. If they speak of none, all count."""
+        return map_points(_supported, self, self._points(observations))
+
+    def _points(self, observations: Numbers) -> Float[Array, "... dim"]:
         if self.weights.ndim > 2:
             raise ValueError(
                 f"this holds a batch of {self.weights.shape[:-2]} fits; "
                 "call it under jax.vmap, as it was made"
             )
-        return map_points(_action_values, self, self.features.points(observations))
+        return self.features.points(observations)
 
 
 @jax.jit
 def _action_values(q: ActionValue, points: Float[Array, "... dim"]) -> Float[Array, "... actions"]:
     return jax.vmap(lambda row: ValueFunction(q.features, row)(points), out_axes=-1)(q.weights)
+
+
+@jax.jit
+def _supported(q: ActionValue, points: Float[Array, "rows dim"]) -> Bool[Array, "rows actions"]:
+    if q.support is None:
+        return jnp.ones((len(points), q.num_actions), bool)
+    features = q.features.for_dimension(points.shape[-1])
+    return q.support(encode_rows(features, points.astype(jnp.result_type(points, q.weights)))).T
 
 
 @stored_as("look-ahead")

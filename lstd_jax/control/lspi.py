@@ -13,6 +13,7 @@ from lstd_jax.control.action_values import ActionValue
 from lstd_jax.control.grouping import Groups, check_actions, check_capacity
 from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.control.policy_iteration import iterate
+from lstd_jax.control.support import survey
 from lstd_jax.core.arguments import Numbers, count, is_traced
 from lstd_jax.core.float64 import unrounded, via_float64
 from lstd_jax.core.padding import is_eager, to_power_of_two
@@ -52,7 +53,7 @@ class LSPIFit(eqx.Module):
 
     @property
     def policy(self) -> EpsilonGreedy:
-        """The policy that is greedy with respect to `q`."""
+        """The policy that takes the best action by `q`, of those that are `q.supported`."""
         return EpsilonGreedy(self.q, 0.0)
 
     def check(self) -> Self:
@@ -78,8 +79,9 @@ def lspi(
     `NOT_CONVERGED`.
 
     The transitions may come from any policy and be in any order, and their `ratio` is not used.
-    Truncated transitions bootstrap. The policy is only as good as the data's coverage of the states
-    that matter: use `lj.envs.WithStarts` to choose where episodes start.
+    Truncated transitions bootstrap. At each state, the policy keeps to the actions that the data
+    speak of there, if there are any. It is only as good as the data's coverage of the states that
+    matter: use `lj.envs.WithStarts` to choose where episodes start.
 
     Args:
         features: A feature map, or a plain function of one observation.
@@ -145,8 +147,8 @@ def _require_every_action(data: Transitions, num_actions: int) -> None:
 @per_device
 def _fit(features: FeatureMap, data: Transitions, *settings: Any, **counts: Any) -> LSPIFit:
     fit = via_float64(functools.partial(_fit_one, **counts), data.state.dtype)
-    weights, *rest = run_by_run(fit)(features, data, *settings)
-    return LSPIFit(ActionValue(features, weights), *rest)
+    weights, support, *rest = run_by_run(fit)(features, data, *settings)
+    return LSPIFit(ActionValue(features, weights, support), *rest)
 
 
 def _fit_one(
@@ -157,8 +159,8 @@ def _fit_one(
     *,
     num_actions: int,
     max_iterations: int,
-) -> tuple[Array, ...]:
-    """The weights, and the other fields of an `LSPIFit`."""
+) -> tuple[Any, ...]:
+    """The weights, their support, and the other fields of an `LSPIFit`."""
     # Given constant weights, XLA would spend seconds working through them as it compiles.
     data = jax.lax.optimization_barrier(data)
     block, stream = Stream.before(data.state).read(data, gamma, dtype=jnp.float64)
@@ -173,7 +175,9 @@ def _fit_one(
             Status.SINGULAR, (ridge is None) & ((block.discount == 1) | (block.weight == 0)).all()
         ),
     )
-    search = iterate(LSTDQ.of(features, groups, gamma), features, ridge, max_iterations, status)
+    equations = LSTDQ.of(features, groups, gamma)
+    support, constant = survey(equations, features, ridge)
+    search = iterate(equations, features, support, constant, ridge, max_iterations, status)
 
     # Where actions tie, rounding can keep swapping them for gains that mean nothing.
     changes = search.policy.changes * (search.policy.gain > EPS ** (2 / 3))
@@ -183,4 +187,4 @@ def _fit_one(
     status = most_severe(search.status, ending)
     changed = changes / jnp.maximum(((data.weight != 0) & ~data.terminated).sum(), 1)
     weights, changed = (jnp.where(is_usable(status), x, jnp.nan) for x in (search.weights, changed))
-    return weights, search.iterations, changed, search.ridge, status
+    return weights, support, search.iterations, changed, search.ridge, status

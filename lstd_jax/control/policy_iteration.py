@@ -9,15 +9,16 @@ from jaxtyping import Array, Bool, Float, Int
 
 from lstd_jax.control.grouping import get_at, set_at
 from lstd_jax.control.lstdq import LSTDQ
+from lstd_jax.control.support import Support, values_at
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import select
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
+from lstd_jax.learners.sketch import Vector
 from lstd_jax.learners.solve import solve
 from lstd_jax.learners.sums import EPS
 from lstd_jax.linalg.noise import scrambled
-from lstd_jax.linalg.products import product
-from lstd_jax.linalg.sparse import Rows, SparseRows, dense
+from lstd_jax.linalg.sparse import Rows
 
 
 class _Policy(NamedTuple):
@@ -50,7 +51,13 @@ class _Search(NamedTuple):
 
 
 def iterate(
-    equations: LSTDQ, features: FeatureMap, ridge: Array | None, most: int, status: Array
+    equations: LSTDQ,
+    features: FeatureMap,
+    support: Support,
+    constant: Vector,
+    ridge: Array | None,
+    most: int,
+    status: Array,
 ) -> _Search:
     """Evaluate at most `most` policies, or none unless `status` is usable."""
     blocks = equations.groups.blocks
@@ -62,10 +69,10 @@ def iterate(
         # The actions share their features, so only the gaps between their weights magnify rounding.
         gaps = jnp.finfo(dtype).eps * jnp.abs(search.weights - search.weights.mean(0))
         rounding = 2 * ((gaps + EPS * jnp.abs(search.weights)) * typical).sum(1).max()
-        improve = functools.partial(_improve, search.weights, rounding)
+        improve = functools.partial(_improve, search.weights, support, rounding)
         sums, policy = equations.summed(improve, unchanged._replace(choices=search.policy.choices))
         # Only the last policy's values need be exact. Rough ones still lead to the next.
-        weights, used, solved = solve(sums, features, ridge, dtype, greedy=True)
+        weights, used, solved = solve(sums, features, ridge, dtype, greedy=True, constant=constant)
         rough = (solved == Status.SINGULAR) & jnp.isfinite(weights).all()
         solved = jnp.where(rough, jnp.int32(Status.OK), solved)
         overflowed = flag(Status.NONFINITE, is_usable(solved) & ~jnp.isfinite(weights).all())
@@ -86,7 +93,7 @@ def iterate(
         finished = search._replace(policy=policy, finished=~search.finished)
         return select(settled | search.cycling | (search.iterations == most), finished, onward)
 
-    # At zero weights all actions tie, so the first policy is uniform.
+    # At zero weights all actions tie, so the first policy is uniform over the supported ones.
     zero, no, nothing = jnp.int32(0), jnp.asarray(False), jnp.zeros((), jnp.float64)
     choices = jnp.zeros((len(weight), len(squares), weight.shape[1]), bool)
     unchanged = _Policy(choices, zero, nothing, jnp.uint32(0))
@@ -106,21 +113,19 @@ def iterate(
 
 def _improve(
     weights: Array,
+    support: Support,
     rounding: Array,
     policy: _Policy,
     index: Array,
     block: TransitionBlock,
     next_features: Rows,
 ) -> tuple[_Policy, Float[Array, "actions steps"]]:
-    """Take the best actions at a block's next states. Those that tie share the step equally.
+    """Take the best supported actions at a block's next states. Ties share the step equally.
 
     A choice stays unless another beats it by more than the `rounding` of the terms that cancel in
     a value, or that of the solve, which would otherwise keep swapping them.
     """
-    if isinstance(next_features, SparseRows):
-        values = (weights[:, next_features.indices] * next_features.values).sum(-1)
-    else:
-        values = product(weights, dense(next_features).T)
+    values = jnp.where(support(next_features), values_at(weights, next_features), -jnp.inf)
     top, before = values.max(0), get_at(policy.choices, index)
     rounding += 2.0**-35 * jnp.abs(top)
     gain = jnp.where(before, top - values, 0).max(0)

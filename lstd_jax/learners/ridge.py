@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
 from lstd_jax.learners.sketch import Vector
 from lstd_jax.learners.sums import EPS, Sums
-from lstd_jax.linalg.noise import share_of
+from lstd_jax.linalg.noise import probes, share_of
 from lstd_jax.linalg.products import product
 
 _CANCELLING = 300
@@ -25,7 +25,19 @@ class DefaultRidge(NamedTuple):
     @property
     def least(self) -> Vector:
         """ε·Σ w·|φ|², which is about how far rounding moves the eigenvalues of A."""
-        return EPS * self._pooled(self.sums.scales)
+        sketch = self.sums.sketch
+        # Overlapping indicators are dependent. Rounding must not decide an unseen combination.
+        overlap = (sketch.squares * (self.used & sketch.indicators)).sum() / sketch.totals[0].sum()
+        share = jnp.where(sketch.indicators & (overlap > 1.5), 1e-12, 0)
+        return EPS * self._pooled(self.sums.scales) + share * self._pooled(sketch.squares)
+
+    @property
+    def other_priors(self) -> Float[Array, "m 2"]:
+        """Other weights to pull towards, with values of about 1. They show what hangs on that."""
+        sketch = self.sums.sketch
+        sizes = self.used * jnp.sqrt(sketch.totals[0].sum() / self._pooled(sketch.squares))
+        priors = sizes[:, None] * probes(len(sizes))[:, :2]
+        return priors / jnp.maximum(sketch.value_scales(priors), 1)
 
     def raised(self, excess: Array, shrinkage: Array, greedy: Array, dtype: Any) -> Vector:
         """A ridge for weights whose error with the `least` is `excess` times what is allowed.
@@ -51,6 +63,10 @@ class DefaultRidge(NamedTuple):
         scale = sketch.value_scales(weights[:, None])[0]
         return ~(sketch.term_size(weights, self._squares) <= _CANCELLING * scale)
 
+    def without_level(self, weights: Vector, constant: Vector) -> Vector:
+        """The weights whose values are these less their mean."""
+        return weights - self.sums.sketch.value_moments(weights[:, None])[0] * constant
+
     def hides_a_feature(self, dtype: Any) -> Bool[Array, ""] | bool:
         """Whether a feature varies so little beside its offset that the `least` outweighs it."""
         varies = self._squares > (1000 * jnp.finfo(dtype).eps) ** 2 * self.sums.sketch.squares
@@ -64,8 +80,10 @@ class DefaultRidge(NamedTuple):
         return self.sums.sketch.squares if self.same_units else self.sums.sketch.spreads
 
     def _pooled(self, squares: Vector) -> Vector:
-        """For each feature, the sum of all the `squares` in use, in that feature's units."""
-        squares = jnp.where(self.used, squares, 0)
-        total = jnp.maximum(squares.sum(), 1e-200)
-        is_own = (self.sums.sketch.squares > 0) & (not self.same_units)
-        return jnp.where(is_own, self.used.sum() * squares, total)
+        return pooled(squares, self.used, self.same_units | ~(self.sums.sketch.squares > 0))
+
+
+def pooled(squares: Vector, used: Bool[Array, " m"], same_units: Any) -> Vector:
+    """For each feature, the sum of all the `squares` in use, in that feature's units."""
+    squares = jnp.where(used, squares, 0)
+    return jnp.where(same_units, jnp.maximum(squares.sum(), 1e-200), used.sum() * squares)

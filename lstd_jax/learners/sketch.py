@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.stored import stored_as
 from lstd_jax.learners.blocks import TransitionBlock
@@ -110,10 +110,18 @@ class Sketch(eqx.Module):
         totals = jnp.repeat(self.totals, len(self.squares) // self.totals.shape[1], axis=1)
         return totals[0] * _moments(self.features, totals)[1]
 
+    @property
+    def indicators(self) -> Bool[Array, " m"]:
+        """Which features seem to be only ever 0 or 1."""
+        return jnp.abs(self.features[0] - self.squares) <= 1e-4 * self.squares
+
+    def value_moments(self, weights: Float[Array, "m n"]) -> tuple[Array, Array]:
+        """For each column of weights, the mean and about the variance of its values on the data."""
+        return _moments(product(self.features, weights), self.totals.sum(1, keepdims=True))
+
     def value_scales(self, weights: Float[Array, "m n"]) -> Float[Array, " n"]:
         """For each column of weights, about |mean| + 2·deviation of its values on the data."""
-        totals = self.totals.sum(1, keepdims=True)
-        mean, variance = _moments(product(self.features, weights), totals)
+        mean, variance = self.value_moments(weights)
         return (0 if self.centred else jnp.abs(mean)) + 2 * jnp.sqrt(variance)
 
     def term_size(self, weights: Vector, squares: Vector | None = None) -> Float[Array, ""]:

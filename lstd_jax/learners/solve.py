@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.core.status import Status, flag
 from lstd_jax.core.tracing import when
 from lstd_jax.features.base import FeatureMap
+from lstd_jax.learners.level import constant_weights, level_shares
 from lstd_jax.learners.ridge import DefaultRidge
 from lstd_jax.learners.sketch import Vector
 from lstd_jax.learners.sums import Sums
@@ -45,30 +46,50 @@ class _Errors(NamedTuple):
     pull_on_weights: Scalar
 
 
+class _Target(NamedTuple):
+    """What the ridge pulls towards: `prior`, plus any multiple of `constant`.
+
+    If that choice is arbitrary, `others` would have done as well.
+    """
+
+    prior: Vector | float | None
+    constant: Vector | None = None
+    others: Float[Array, "m n"] | None = None
+
+
 def solve(
     sums: Sums,
     features: FeatureMap,
     ridge: Scalar | None,
     dtype: Any,
-    prior: Vector | None = None,
+    prior: Vector | float | None = None,
     *,
     greedy: bool = False,
+    constant: Vector | None = None,
 ) -> Solution:
     """Solve (A + ridge·I)β = b + ridge·prior, for features that were computed in `dtype`.
 
     `greedy` says that a policy will seek out the largest values, poorly determined as they may be.
+    With neither ridge nor prior, the level of the values goes unpenalised. `constant` is for a
+    caller who knows the weights whose value is 1 better than the sums do.
     """
     used = jnp.tile(features.in_use, len(sums.vector) // features.capacity)
     if ridge is not None:
         return solve_with_ridge(sums, used, ridge, dtype, prior)
     default = DefaultRidge(jax.lax.stop_gradient(sums), used, features.same_units)
-    first, errors = _solved(sums, used, default.least, dtype, prior)
-    dependent, excess = default.are_dependent(first.weights), errors.rounding / TOLERANCE
+    target = _Target(prior, constant)
+    if prior is None and constant is None and not sums.sketch.centred:
+        constant = constant_weights(default.sums.sketch, used)
+        target = _Target(None, constant, jnp.where(constant.any(), 0, default.other_priors))
+    first, errors = _solved(sums, used, default.least, dtype, target)
+    # A policy sees only the differences between values.
+    relative = default.without_level(first.weights, constant) if greedy else first.weights
+    dependent, excess = default.are_dependent(relative), errors.rounding / TOLERANCE
     tamed = dependent & greedy & features.same_units
 
     def raised() -> tuple[Solution, Scalar]:
         ridges = default.raised(excess, errors.pull_on_weights, tamed, dtype)
-        found, left = _solved(sums, used, ridges, dtype, prior)
+        found, left = _solved(sums, used, ridges, dtype, target)
         # A ridge no longer pulls on what it has erased. The first solve shows that, to its error.
         moved, felt = default.change(first.weights, found.weights)
         erased = jnp.where(dependent, felt * moved - errors.rounding / _SOLVED_PEAK, moved)
@@ -81,37 +102,44 @@ def solve(
 
 
 def solve_with_ridge(
-    sums: Sums, used: Bool[Array, " m"], ridge: Scalar, dtype: Any, prior: Vector | None = None
+    sums: Sums, used: Bool[Array, " m"], ridge: Scalar, dtype: Any, prior: Any = None
 ) -> Solution:
     """`solve` for the `used` features. A ridge of one's own must determine the weights too."""
-    found, errors = _solved(sums, used, ridge * jnp.ones(len(used), jnp.float64), dtype, prior)
+    ridges = ridge * jnp.ones(len(used), jnp.float64)
+    found, errors = _solved(sums, used, ridges, dtype, _Target(prior))
     return found.singular_if(~(errors.rounding_of_weights < 1))
 
 
 def _solved(
-    sums: Sums, used: Bool[Array, " m"], ridges: Vector, dtype: Any, prior: Vector | None
+    sums: Sums, used: Bool[Array, " m"], ridges: Vector, dtype: Any, target: _Target
 ) -> tuple[Solution, _Errors]:
-    prior = jnp.where(used, 0.0 if prior is None else prior, 0.0)
+    prior = jnp.where(used, 0.0 if target.prior is None else target.prior, 0.0)
     sizes = jax.lax.stop_gradient(sums.scales + ridges)
     scale = jnp.where(used & (sizes > 0), jax.lax.rsqrt(sizes), used)[:, None]
     # The transpose is how LAPACK wants the matrix in memory, so all is done to that.
-    diagonal = jnp.diag(jnp.where(used, ridges * scale[:, 0] ** 2, 1))
-    inverse = inverse_of((scale * sums.transposed * scale.T + diagonal).T)
+    penalty = jnp.diag(jnp.where(used, ridges * scale[:, 0] ** 2, 1))
+    if (constant := target.constant) is not None:
+        shares = level_shares(constant, ridges)
+        penalty -= jnp.outer(scale[:, 0] * shares, scale[:, 0] * ridges * constant)
+    inverse = inverse_of((scale * sums.transposed * scale.T + penalty).T)
     solved = (scale * inverse(scale * (sums.vector + ridges * prior)[:, None]))[:, 0]
 
     # The same factors show what errors of the size of the rounding would do, and the ridge too.
-    sums, weights, pulled = jax.lax.stop_gradient((sums, solved, ridges * (solved - prior)))
+    goal = prior if constant is None else (shares * solved).sum() * constant
+    sums, weights, pulled = jax.lax.stop_gradient((sums, solved, ridges * (solved - goal)))
     sketch, unit = sums.sketch, float(jnp.finfo(dtype).eps) / 2
     in_sums = sums.rounding(weights, dtype)[:, None] * probes(len(used))
     in_features = [] if dtype == jnp.float64 else [sketch.disturbances(weights, unit)]
-    causes = jnp.column_stack([*in_features, in_sums, pulled])
+    others = in_sums[:, :0] if target.others is None else ridges[:, None] * target.others
+    causes = jnp.column_stack([others, *in_features, in_sums, pulled])
     each = jnp.column_stack([scale * jax.lax.stop_gradient(inverse(scale * causes)), weights])
-    values, lengths = sketch.value_scales(each), jnp.sqrt((sizes[:, None] * each**2).sum(0))
+    arbitrary, values = jnp.split(sketch.value_scales(each), [others.shape[1]])
+    lengths = jnp.sqrt((sizes[:, None] * each**2).sum(0))
     moved = jnp.sqrt((values[:-2] ** 2).sum() / PROBES)
     rounding = jnp.hypot(_PEAK * unit * sketch.term_size(weights), _SOLVED_PEAK * moved)
     errors = _Errors(
         share_of(rounding, values[-1]),
-        share_of(values[-2], values[-1]),
+        jnp.append(arbitrary, share_of(values[-2], values[-1])).max(),
         share_of(_PEAK * lengths[-PROBES - 2 : -2].max(), lengths[-1]),
         share_of(lengths[-2], lengths[-1]),
     )

@@ -74,11 +74,12 @@ def test_an_undiscounted_task_that_never_ends_is_singular(ridge):
     )
 
 
-def test_unvisited_tiles_are_singular_without_a_ridge_and_worth_nothing_with_one():
+def test_unvisited_tiles_are_singular_without_a_ridge_and_take_the_level_with_the_default():
     tiles = lj.features.Tiles((0, 4), tiles=4, tilings=1)
     assert lj.LSTD(tiles, gamma=0.5, ridge=0).fit(rows()).status == Status.SINGULAR
     value = lj.LSTD(tiles, gamma=0.5).fit(rows()).check()
-    np.testing.assert_allclose(value.weights, [2 * REWARDS.mean(), 0, 0, 0], atol=1e-9)
+    np.testing.assert_allclose(value.weights, [2 * REWARDS.mean()] * 4, atol=1e-9)
+    assert not lj.LSTD(tiles, gamma=0.5, ridge=1e-9).fit(rows()).check().weights[1:].any()
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ class LSPE(RecursiveLearner):
         trace_decay: λ.
         ridge: Positive, and fixed in `init`. `None` leaves almost none beside A, so that the limit
             is unbiased. It steadies the first steps by adding to B a tenth of the mean w·φφᵀ of
-            what `init` is given.
+            what `init` is given. Weights that the data leave open stay where they began.
         initial_weights: One number for all the weights, or one for each; by default 0.
 
     Example:
@@ -98,10 +98,10 @@ class LSPE(RecursiveLearner):
     def _begin(self, features: FeatureMap, sample: Array, dtype: Any) -> tuple[Projection, Array]:
         root, basis, ridges = initial_roots(features, sample, self.ridge, dtype)
         matrix, ridge = product(basis.T * ridges, basis), ridges.max()
-        weights = product(root, first_weights(self.initial_weights, features, sample.dtype))
-        return Projection(
-            basis, matrix, jnp.zeros_like(weights), weights, jnp.ones_like(ridge)
-        ), ridge
+        first = first_weights(self.initial_weights, features, sample.dtype)
+        # The default ridge only holds still what the data leave open.
+        vector = product(ridges * first * (self.ridge is None), basis)
+        return Projection(basis, matrix, vector, product(root, first), jnp.ones_like(ridge)), ridge
 
     def _step(self, memory: Projection, step: TransitionBlock, rows: Rows) -> Projection:
         features, trace, difference = rows

@@ -16,10 +16,13 @@ from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.least_squares.lstd import LSTD
+from lstd_jax.learners.level import constant_weights, level_shares
 from lstd_jax.learners.recursive.base import Matrix, RecursiveLearner, RecursiveState, Rows
+from lstd_jax.learners.ridge import DefaultRidge
 from lstd_jax.learners.solve import TOLERANCE, Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import Vector
+from lstd_jax.linalg.noise import share_of
 from lstd_jax.linalg.products import product
 
 __all__ = ["RecursiveLSTD"]
@@ -128,15 +131,28 @@ class RecursiveLSTD(RecursiveLearner):
     def _solve(self, state: RecursiveState, features: FeatureMap, dtype: Any) -> Solution:
         sums = state.audit.sums
         decayed = (state.memory.ridge < state.ridge) | is_differentiated(self.forgetting)
-        weights = when(decayed, lambda: state.memory.under(state.ridge), state.memory).weights
-        ridge = None if self.ridge is None else state.ridge
+        memory = when(decayed, lambda: state.memory.under(state.ridge), state.memory)
+        weights, ridge, settled = memory.weights, state.ridge, True
+        if self.ridge is None:
+            ridge, (weights, settled) = None, _levelled(sums, features, memory)
         given = sums, features.in_use, state.memory, weights, ridge
         found = Solution(weights, state.ridge, jnp.int32(Status.OK))
         return when(
-            ~_is_accurate(*jax.lax.stop_gradient(given), dtype),
+            ~(_is_accurate(*jax.lax.stop_gradient(given), dtype) & settled),
             lambda: solve(sums, features, ridge, dtype),
             found,
         )
+
+
+def _levelled(sums: Sums, features: FeatureMap, memory: Inverse) -> tuple[Vector, Bool[Array, ""]]:
+    """The weights with their level unpenalised, and whether no value on the data hangs on a 0."""
+    default = DefaultRidge(jax.lax.stop_gradient(sums), features.in_use, features.same_units)
+    constant = constant_weights(default.sums.sketch, default.used)
+    pulls = memory.ridge * product(memory.matrix, jnp.column_stack([constant, default.other_priors]))
+    shares = level_shares(constant, default.least)
+    level = share_of(product(shares, memory.weights), 1 - product(shares, pulls[:, 0]))
+    settled = constant.any() | (sums.sketch.value_scales(pulls[:, 1:]).max() <= TOLERANCE / 50)
+    return memory.weights + level * pulls[:, 0], settled
 
 
 def _is_accurate(
