@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool
 from lstd_jax.learners.sketch import Sketch, Vector
 from lstd_jax.linalg.noise import share_of
 
-_FLAT = 1e-4
+_FLAT = 1e-6
 """A function counts as constant if its deviation on the data is under this share of its mean."""
 
 
@@ -21,7 +21,7 @@ def constant_weights(sketch: Sketch, used: Bool[Array, " m"]) -> Vector:
     In turn, those are the sum of the indicators (tables and tiles), of the features that are
     constant by themselves, and of all (normalised bumps and interpolation).
     """
-    flat = sketch.spreads < _FLAT**4 * sketch.squares
+    flat = sketch.spreads < _FLAT**2 * sketch.squares
     sums = jnp.column_stack([used & sketch.indicators, used & flat, used]).astype(jnp.float64)
     mean, variance = sketch.value_moments(sums)
     constant = (variance < (_FLAT * mean) ** 2) & (not sketch.centred)
@@ -31,4 +31,5 @@ def constant_weights(sketch: Sketch, used: Bool[Array, " m"]) -> Vector:
 
 def level_shares(constant: Vector, ridges: Vector) -> Vector:
     """The level c is this times β."""
-    return share_of(ridges * constant, (ridges * constant**2).sum())
+    # With a sliver of the penalty left, a level that nothing else fixes shows as the ridge's pull.
+    return (1 - 2.0**-40) * share_of(ridges * constant, (ridges * constant**2).sum())

@@ -25,11 +25,9 @@ class DefaultRidge(NamedTuple):
     @property
     def least(self) -> Vector:
         """ε·Σ w·|φ|², which is about how far rounding moves the eigenvalues of A."""
-        sketch = self.sums.sketch
-        # Overlapping indicators are dependent. Rounding must not decide an unseen combination.
-        overlap = (sketch.squares * (self.used & sketch.indicators)).sum() / sketch.totals[0].sum()
-        share = jnp.where(sketch.indicators & (overlap > 1.5), 1e-12, 0)
-        return EPS * self._pooled(self.sums.scales) + share * self._pooled(sketch.squares)
+        # Tiles are dependent, and rounding must not decide the value of an unseen combination.
+        extra = jnp.where(self._tiles, 1e-12 * self._pooled(self.sums.sketch.squares), 0)
+        return EPS * self._pooled(self.sums.scales) + extra
 
     @property
     def other_priors(self) -> Float[Array, "m 2"]:
@@ -73,6 +71,14 @@ class DefaultRidge(NamedTuple):
         return (
             not self.same_units and (self.used & varies & (self._squares < 100 * self.least)).any()
         )
+
+    @property
+    def _tiles(self) -> Bool[Array, " m"]:
+        """The indicators, if they overlap and are not all just saturated units."""
+        sketch = self.sums.sketch
+        found = self.used & sketch.indicators
+        overlap = (found * sketch.squares).sum() > 1.5 * sketch.totals[0].sum()
+        return found & overlap & (found & (sketch.spreads >= 1e-3 * sketch.squares)).any()
 
     @property
     def _squares(self) -> Vector:

@@ -12,7 +12,7 @@ F, STATES = lj.features, np.float32([[0], [1], [2], [3]])
 
 
 def own_table(x):
-    return jax.nn.one_hot(x[0], 4, dtype=x.dtype)
+    return jax.nn.one_hot(x[0].astype(int), 4, dtype=x.dtype)
 
 
 FEATURES = {

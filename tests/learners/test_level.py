@@ -25,14 +25,14 @@ def ends_in_a_new_state(**more):
 
 
 def own_table(x):
-    return jax.nn.one_hot(x[0], 3, dtype=x.dtype)
+    return jax.nn.one_hot(x[0].astype(int), 3, dtype=x.dtype)
 
 
 WITH_A_CONSTANT = {
     "table": TABLE,
     "tiles": TILES,
     "function": own_table,
-    "indicators among others": F.Join(TABLE, F.Custom(lambda x: 0.3 + x, dim=1)),
+    "indicators among others": F.Join(TILES, F.Custom(lambda x: 0.3 + x, dim=1)),
     "polynomial": F.Polynomial((0, 2), 2),
     "no indicators": lambda x: own_table(x) / 3,
 }
@@ -59,7 +59,7 @@ def test_so_may_it_for_the_learners_that_equal_lstd(make, features):
 
 
 def test_brm_on_a_path_with_no_cycle():
-    value = lj.BRM(TABLE, gamma=0.99).fit(stream(STATES, -np.ones(2))).check()
+    value = lj.BRM(TILES, gamma=0.99).fit(stream(STATES, -np.ones(2))).check()
     np.testing.assert_allclose(value(STATES), -100, rtol=1e-4)
 
 
@@ -122,7 +122,7 @@ INCOMPLETE = {
 }
 
 
-def wander(seed, steps=240):
+def wander(seed, steps=1200):
     """Short walks that never end, and that leave much of the box and many actions untried."""
     random = np.random.default_rng(seed)
     action = random.choice(3, (12, steps // 12), p=[0.6, 0.3, 0.1])
@@ -149,7 +149,7 @@ def test_a_constant_added_to_the_rewards_only_moves_the_values(name):
 @pytest.mark.parametrize("name", INCOMPLETE)
 def test_a_constant_added_to_the_rewards_changes_no_greedy_policy(name):
     for seed in range(8):
-        data, constant = wander(seed, 1200), [-10, 10][seed % 2]
+        data, constant = wander(seed), [-10, 10][seed % 2]
         plain, moved = (
             lj.control.lspi(
                 INCOMPLETE[name], data.replace(reward=data.reward + c), num_actions=3, gamma=0.9

@@ -150,9 +150,11 @@ def _levelled(sums: Sums, features: FeatureMap, memory: Inverse) -> tuple[Vector
     constant = constant_weights(default.sums.sketch, default.used)
     pulls = memory.ridge * product(memory.matrix, jnp.column_stack([constant, default.other_priors]))
     shares = level_shares(constant, default.least)
-    level = share_of(product(shares, memory.weights), 1 - product(shares, pulls[:, 0]))
+    # The data fix this share of the level. Sherman–Morrison gives the rest.
+    fixed = 1 - product(shares, pulls[:, 0])
+    level = share_of(product(shares, memory.weights), fixed)
     settled = constant.any() | (sums.sketch.value_scales(pulls[:, 1:]).max() <= TOLERANCE / 50)
-    return memory.weights + level * pulls[:, 0], settled
+    return memory.weights + level * pulls[:, 0], settled & (fixed > TOLERANCE / 50)
 
 
 def _is_accurate(
