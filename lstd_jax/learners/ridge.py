@@ -26,7 +26,8 @@ class DefaultRidge(NamedTuple):
     def least(self) -> Vector:
         """ε·Σ w·|φ|², which is about how far rounding moves the eigenvalues of A."""
         # Tiles are dependent, and rounding must not decide the value of an unseen combination.
-        extra = jnp.where(self._tiles, 1e-12 * self._pooled(self.sums.sketch.squares), 0)
+        sketch = self.sums.sketch
+        extra = jnp.where(sketch.tiles(self.used), 1e-12 * self._pooled(sketch.squares), 0)
         return EPS * self._pooled(self.sums.scales) + extra
 
     @property
@@ -71,14 +72,6 @@ class DefaultRidge(NamedTuple):
         return (
             not self.same_units and (self.used & varies & (self._squares < 100 * self.least)).any()
         )
-
-    @property
-    def _tiles(self) -> Bool[Array, " m"]:
-        """The indicators, if they overlap and are not all just saturated units."""
-        sketch = self.sums.sketch
-        found = self.used & sketch.indicators
-        overlap = (found * sketch.squares).sum() > 1.5 * sketch.totals[0].sum()
-        return found & overlap & (found & (sketch.spreads >= 1e-3 * sketch.squares)).any()
 
     @property
     def _squares(self) -> Vector:

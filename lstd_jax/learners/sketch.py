@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.core.stored import stored_as
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.linalg.noise import PROBES, hashed_noise, probes, share_of
-from lstd_jax.linalg.products import product, rounding_samples
+from lstd_jax.linalg.products import product, rounding_samples, rounds_rows
 from lstd_jax.linalg.sparse import Rows, SparseRows, column_sums, summed_squares
 
 Vector = Float[Array, " m"]
@@ -115,6 +115,12 @@ class Sketch(eqx.Module):
         """Which features seem to be only ever 0 or 1."""
         return jnp.abs(self.features[0] - self.squares) <= 1e-4 * self.squares
 
+    def tiles(self, used: Bool[Array, " m"]) -> Bool[Array, " m"]:
+        """The indicators in use, if they overlap and are not all just saturated units."""
+        found = used & self.indicators
+        overlap = (found * self.squares).sum() > 1.5 * self.totals[0].sum()
+        return found & overlap & (found & (self.spreads >= 1e-3 * self.squares)).any()
+
     def value_moments(self, weights: Float[Array, "m n"]) -> tuple[Array, Array]:
         """For each column of weights, the mean and about the variance of its values on the data."""
         return _moments(product(self.features, weights), self.totals.sum(1, keepdims=True))
@@ -129,14 +135,15 @@ class Sketch(eqx.Module):
         squares = self.squares if squares is None else squares
         return jnp.sqrt(share_of((squares * weights**2).sum(), self.totals[0].sum()))
 
-    def disturbances(self, weights: Vector, unit: float) -> Float[Array, "m probes"]:
+    def disturbances(self, weights: Vector, used: Array, unit: float) -> Float[Array, "m probes"]:
         """Samples of what b − Aβ gains if each feature has a relative error of size `unit`.
 
         The errors in the values meet the traces, and the errors in the traces meet the TD errors.
         """
         td_errors = self.rewards + ((self.successors - self.features[-PROBES:]) * weights).sum(1)
-        # A feature that does not vary is rounded alike at every state, which does no harm.
+        # A feature that does not vary is rounded alike at every state, and tiles not at all.
         squares = jnp.minimum(unit**2 * self.squares, self.spreads) * self.noise.any()
+        squares = squares if rounds_rows() else jnp.where(self.tiles(used), 0, squares)
         in_traces = jnp.sqrt(share_of(squares * (td_errors**2).mean(), self.totals[0].sum()))
         in_values = unit * self.term_size(weights)
         return in_values * self.noise.T + in_traces[:, None] * probes(len(weights))

@@ -129,7 +129,7 @@ def _solved(
     sums, weights, pulled = jax.lax.stop_gradient((sums, solved, ridges * (solved - goal)))
     sketch, unit = sums.sketch, float(jnp.finfo(dtype).eps) / 2
     in_sums = sums.rounding(weights, dtype)[:, None] * probes(len(used))
-    in_features = [] if dtype == jnp.float64 else [sketch.disturbances(weights, unit)]
+    in_features = [] if dtype == jnp.float64 else [sketch.disturbances(weights, used, unit)]
     others = in_sums[:, :0] if target.others is None else ridges[:, None] * target.others
     causes = jnp.column_stack([others, *in_features, in_sums, pulled])
     each = jnp.column_stack([scale * jax.lax.stop_gradient(inverse(scale * causes)), weights])

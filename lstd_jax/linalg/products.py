@@ -101,6 +101,11 @@ def as_summed(rows: Any, weight: Array, features: Any) -> tuple[Any, Array]:
     return jax.tree.map(lambda x: inverse_power(size)[:, None] * x, rows), weight * size
 
 
+def rounds_rows() -> bool:
+    """Whether the sums round float32 rows further, even those that hold only 0 and 1."""
+    return not on_cpu()
+
+
 class RoundingSamples(NamedTuple):
     """Noise as large as the errors that the sums make, in roundings of the features to float32.
 

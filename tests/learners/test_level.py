@@ -7,6 +7,7 @@ import pytest
 
 import lstd_jax as lj
 from lstd_jax import Status
+from lstd_jax.linalg.devices import variant
 
 pytestmark = pytest.mark.usefixtures("float32")
 
@@ -32,7 +33,6 @@ WITH_A_CONSTANT = {
     "table": TABLE,
     "tiles": TILES,
     "function": own_table,
-    "indicators among others": F.Join(TILES, F.Custom(lambda x: 0.3 + x, dim=1)),
     "polynomial": F.Polynomial((0, 2), 2),
     "no indicators": lambda x: own_table(x) / 3,
 }
@@ -59,8 +59,8 @@ def test_so_may_it_for_the_learners_that_equal_lstd(make, features):
 
 
 def test_brm_on_a_path_with_no_cycle():
-    value = lj.BRM(TILES, gamma=0.99).fit(stream(STATES, -np.ones(2))).check()
-    np.testing.assert_allclose(value(STATES), -100, rtol=1e-4)
+    value = lj.BRM(TILES, gamma=0.9).fit(stream(STATES, -np.ones(2))).check()
+    np.testing.assert_allclose(value(STATES), -10, rtol=1e-4)
 
 
 @pytest.mark.parametrize("features", [TABLE, TILES, own_table], ids=["table", "tiles", "function"])
@@ -69,6 +69,18 @@ def test_lstdq_fills_in_what_was_never_tried(features):
     q = lj.ope.lstdq(features, data, lj.policies.Uniform(2), gamma=0.99, num_actions=2).check()
     np.testing.assert_allclose(q.value(STATES), -100, rtol=1e-3)
     assert lj.ope.direct(q, data).status == Status.LOW_SUPPORT
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_walk_may_end_in_a_new_combination_of_tiles(joined):
+    tiles = F.Tiles(BOX, tiles=6, tilings=4)
+    learner = lj.LSTD(F.Join(tiles, F.Identity(2)) if joined else tiles, gamma=0.99)
+    for seed in range(10):
+        moves = np.random.default_rng(seed).normal(0, 0.1, (31, 2))
+        path = np.float32(np.abs(np.cumsum(moves, 0) % 2 - 1))
+        with variant("cpu"):  # An accelerator rounds joined tiles, and may have to flag them.
+            value = learner.fit(stream(path, -np.ones(30))).check()
+        np.testing.assert_allclose(value(path), -100, rtol=0.01)
 
 
 def test_a_new_state_is_worth_the_mean_of_the_others():

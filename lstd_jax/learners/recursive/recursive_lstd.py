@@ -148,7 +148,9 @@ def _levelled(sums: Sums, features: FeatureMap, memory: Inverse) -> tuple[Vector
     """The weights with their level unpenalised, and whether no value on the data hangs on a 0."""
     default = DefaultRidge(jax.lax.stop_gradient(sums), features.in_use, features.same_units)
     constant = constant_weights(default.sums.sketch, default.used)
-    pulls = memory.ridge * product(memory.matrix, jnp.column_stack([constant, default.other_priors]))
+    pulls = memory.ridge * product(
+        memory.matrix, jnp.column_stack([constant, default.other_priors])
+    )
     shares = level_shares(constant, default.least)
     # The data fix this share of the level. Sherman–Morrison gives the rest.
     fixed = 1 - product(shares, pulls[:, 0])
