@@ -4,6 +4,8 @@ It goes by the Gram matrix G = Σ φφᵀ of the rows in which each action was t
 action's value at a state as far as φ lies in the span of those rows.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -92,7 +94,7 @@ def survey(equations: LSTDQ, features: FeatureMap, ridge: Array | None) -> tuple
 def _grams(equations: LSTDQ, m: int) -> tuple[Float[Array, "actions+1 m m"], Vector]:
     """G for each action and then for the next states, and Σ φ over all of those."""
 
-    def add(sums: tuple[Array, Array], index: Array, action: Array, block: TransitionBlock):
+    def add(sums: Any, index: Array, action: Array, block: TransitionBlock) -> tuple[Array, Array]:
         (grams, total), ((_, successors), here) = sums, equations.encoded(index)
         live, there = block.weight != 0, jax.tree.map(jnp.transpose, successors)
         ends = (action, here, live), (jnp.int32(last), there, live & (block.discount > 0))

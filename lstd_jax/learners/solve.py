@@ -82,8 +82,10 @@ def solve(
         constant = constant_weights(default.sums.sketch, used)
         target = _Target(None, constant, jnp.where(constant.any(), 0, default.other_priors))
     first, errors = _solved(sums, used, default.least, dtype, target)
-    # A policy sees only the differences between values.
-    relative = default.without_level(first.weights, constant) if greedy else first.weights
+    relative = first.weights
+    if greedy and constant is not None:
+        # A policy sees only the differences between values.
+        relative = default.without_level(relative, constant)
     dependent, excess = default.are_dependent(relative), errors.rounding / TOLERANCE
     tamed = dependent & greedy & features.same_units
 

@@ -61,8 +61,9 @@ class BRM(SummingLearner[BRMState]):
             check.
         forgetting: The factor f by which each transition reduces the weight of all earlier ones.
             It does not reduce the ridge.
-        prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0.
-            The default ridge is too small to pull, so give a `ridge` too.
+        prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0,
+            or with the default ridge the level of the values. That ridge is too small to pull on
+            what the data fix, so give a `ridge` too.
 
     Example:
         >>> import lstd_jax as lj

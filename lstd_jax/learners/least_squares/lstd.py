@@ -66,8 +66,9 @@ class LSTD(SummingLearner[LSTDState]):
             matters less with more data. `None` uses a tiny one that keeps rounding in check.
         forgetting: The factor f by which each transition reduces the weight of all earlier ones.
             It does not reduce the ridge.
-        prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0.
-            The default ridge is too small to pull, so give a `ridge` too.
+        prior: The weights that the ridge pulls towards, such as an earlier fit's. `None` is 0,
+            or with the default ridge the level of the values. That ridge is too small to pull on
+            what the data fix, so give a `ridge` too.
         emphatic: Whether to multiply φ(s) in z by the emphasis of emphatic TD. With importance
             ratios, that keeps the solution near the target policy's values. It needs transitions
             in time order.

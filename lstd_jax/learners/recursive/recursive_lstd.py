@@ -132,9 +132,10 @@ class RecursiveLSTD(RecursiveLearner):
         sums = state.audit.sums
         decayed = (state.memory.ridge < state.ridge) | is_differentiated(self.forgetting)
         memory = when(decayed, lambda: state.memory.under(state.ridge), state.memory)
-        weights, ridge, settled = memory.weights, state.ridge, True
-        if self.ridge is None:
-            ridge, (weights, settled) = None, _levelled(sums, features, memory)
+        ridge = None if self.ridge is None else state.ridge
+        weights, settled = memory.weights, jnp.asarray(True)
+        if ridge is None:
+            weights, settled = _levelled(sums, features, memory)
         given = sums, features.in_use, state.memory, weights, ridge
         found = Solution(weights, state.ridge, jnp.int32(Status.OK))
         return when(
