@@ -75,20 +75,26 @@ def survey(equations: LSTDQ, features: FeatureMap, ridge: Array | None) -> tuple
     squares, rows = jnp.diagonal(grams, axis1=1, axis2=2), groups.counts.sum()
     mean = squares[:-1].sum(0) / rows
     usual = pooled(mean, used, features.same_units | (mean == 0))
-    # With the first, a value is open once 1% of φ lies outside the span. A larger ridge says that
+    # By default, a value is open once 1% of φ lies outside the span. A larger ridge says that
     # the weights are small, and so settles it.
     given = 0 if ridge is None else ridge * rows / groups.blocks.weight.sum()
     ridges = jnp.maximum(_FAINT / _VAGUE * usual, given)
     noise = jnp.sqrt(ridges)[:, None] * probes(len(used))
-    samples = jax.vmap(lambda gram: _regressed(gram, ridges, noise))(grams[:-1])
 
-    both = grams.sum(0)
-    guess = constant_weights(equations.sums.sketch, jnp.tile(used, len(samples)))
-    guess = guess.reshape(len(samples), -1).mean(0)
-    missing = used * total - product(both, guess)
-    constant = guess + _regressed(both, 1e-14 * rows * usual, missing[:, None])[:, 0]
-    support = Support(squares[:-1] > _FAINT * usual, used * samples.mT)
-    return support, jnp.tile(constant, len(samples))
+    pooled_gram, actions = grams.sum(0), len(groups.counts)
+    guess = constant_weights(equations.sums.sketch, jnp.tile(used, actions))
+    guess = guess.reshape(actions, -1).mean(0)
+    missing = used * total - product(pooled_gram, guess)
+
+    # The regression of 1 joins the batch, since a solve of its own would take long to compile.
+    last = jnp.arange(actions + 1)[:, None, None] == actions
+    solved = jax.vmap(_regressed)(
+        jnp.where(last, pooled_gram, grams),
+        jnp.where(last[:, 0], 1e-14 * rows * usual, ridges),
+        jnp.where(last, missing[:, None], noise),
+    )
+    support = Support(squares[:-1] > _FAINT * usual, used * solved[:-1].mT)
+    return support, jnp.tile(guess + solved[-1, :, 0], actions)
 
 
 def _grams(equations: LSTDQ, m: int) -> tuple[Float[Array, "actions+1 m m"], Vector]:
