@@ -223,7 +223,9 @@ def expected(name, case, fitted, found, ridge, *, uneven=False):
         ridges = default
 
     if name == "lspi":
-        return optimal_values(here, discount[:, None] * there, rows, ridges, found[live]), 0 * ages
+        free = np.tile(constant(here, there[discount > 0]), ACTIONS) if smooth else None
+        onward = discount[:, None] * there
+        return optimal_values(here, onward, rows, ridges, found[live], free), 0 * ages
     if name in ("BRM", "LSSVM"):
         scale = np.sqrt(weight * rows["ratio"])[:, None]
         system = np.vstack(
@@ -259,10 +261,22 @@ def expected(name, case, fitted, found, ridge, *, uneven=False):
     return here @ weights, ages * (1 - given["forgetting"])
 
 
-def fixed_point(traces, difference, reward, ridges):
-    """(ZᵀD + ridges)β = Zᵀr, by way of an orthonormal basis so that nothing is squared."""
+def constant(here, there):
+    """The weights whose value is nearest 1 at all these states, under `lspi`'s ridge for that."""
+    penalty = np.sqrt(1e-14 * (here**2).sum()) * np.eye(here.shape[1])
+    system = np.vstack([here, there, penalty])
+    return np.linalg.lstsq(system, 1.0 * (np.arange(len(system)) < len(here) + len(there)))[0]
+
+
+def fixed_point(traces, difference, reward, ridges, free=None):
+    """(ZᵀD + ridges)β = Zᵀr, by way of an orthonormal basis so that nothing is squared.
+
+    The ridges spare any multiple of the weights `free`.
+    """
     root = np.sqrt(np.abs(traces).sum() / np.abs(difference).sum())
     penalty = np.diag(ridges**0.5)
+    if free is not None:
+        penalty -= np.outer(penalty @ free, ridges * free) / (ridges @ free**2)
     basis = np.linalg.qr(np.vstack([traces / root, penalty]))[0]
     target = basis[: len(reward)].T @ (root * reward)
     return np.linalg.solve(basis.T @ np.vstack([root * difference, penalty]), target)
@@ -345,7 +359,7 @@ def kernel_features(fitted, rows):
     return *(solve_triangular(lower, similar(x).T, lower=True).T for x in ends), seen
 
 
-def optimal_values(here, onward, rows, ridges, q):
+def optimal_values(here, onward, rows, ridges, q, free):
     """LSTD-Q for the greedy policy that was found, and then for each that improves on it."""
 
     def paired(actions, features):
@@ -354,9 +368,8 @@ def optimal_values(here, onward, rows, ridges, q):
     taken, policy = paired(rows["action"].astype(int), here), np.roll(q.argmax(1), -1)
     for _ in range(10):
         difference = taken - paired(policy, onward)
-        weights = fixed_point(
-            rows["weight"][:, None] * taken, difference, rows["reward"], np.tile(ridges, ACTIONS)
-        )
+        traces = rows["weight"][:, None] * taken
+        weights = fixed_point(traces, difference, rows["reward"], np.tile(ridges, ACTIONS), free)
         weights, before = weights.reshape(ACTIONS, -1).T, policy
         if ((policy := (onward @ weights).argmax(1)) == before).all():
             break
