@@ -26,6 +26,7 @@ from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.ope.choices import Choices, Target
+from lstd_jax.ope.estimate import divided
 from lstd_jax.ope.mistakes import warn_if_actions_are_ignored, warn_if_numbered_from_one
 from lstd_jax.ope.problem import Problem, problem_for
 from lstd_jax.ope.tables import Table, is_large_table
@@ -91,7 +92,12 @@ class QFit(Jittable):
 
 def _expected(q: QFit, choices: Choices, states: Array) -> Float[Array, " rows"]:
     """The expected Q of the choices at each state."""
-    return choices.mean(q.features, jnp.atleast_2d(q.weights), states)
+    weights = jnp.atleast_2d(q.weights)
+    if q.support_weights is None or q.given_ridge is not None:
+        return choices.mean(q.features, weights, states)
+    # These weights were pulled to 0, for the estimators. What they leave open takes the mean level.
+    level = divided(weights.sum(), q.support_weights.sum())
+    return level + choices.mean(q.features, weights - level * q.support_weights, states)
 
 
 def adjoint(q: QFit, start: Float[Array, "actions capacity"]) -> Float[Array, "actions capacity"]:
@@ -101,7 +107,7 @@ def adjoint(q: QFit, start: Float[Array, "actions capacity"]) -> Float[Array, "a
 
     def solved(sums: Sums) -> Array:
         sums = dataclasses.replace(sums, transposed=sums.transposed.T, vector=wide(goal))
-        return solve(sums, q.features, ridge, goal.dtype).weights
+        return solve(sums, q.features, ridge, goal.dtype, 0.0).weights
 
     gradient = via_float64(solved, goal.dtype)(q.sums)
     return q.pair_shares * gradient if tabled else gradient.reshape(start.shape)
@@ -336,4 +342,5 @@ def _solved(
         return None, shares.at[get_at(groups.rows, index)].get(mode="clip").T
 
     sums, _ = LSTDQ.of(features, groups, gamma).summed(policy, None)
-    return sums, cast(solve(sums, features, ridge, steps.state.dtype), steps.state.dtype)
+    dtype, prior = steps.state.dtype, 0.0 if isinstance(features, SparseFeatureMap) else None
+    return sums, cast(solve(sums, features, ridge, dtype, prior), dtype)
