@@ -63,7 +63,7 @@ def _action_values(q: ActionValue, points: Float[Array, "... dim"]) -> Float[Arr
     return jax.vmap(lambda row: ValueFunction(q.features, row)(points), out_axes=-1)(q.weights)
 
 
-@jax.jit
+@jit
 def _supported(q: ActionValue, points: Float[Array, "rows dim"]) -> Bool[Array, "rows actions"]:
     if q.support is None:
         return jnp.ones((len(points), q.num_actions), bool)

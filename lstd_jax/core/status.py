@@ -23,7 +23,7 @@ class Status(IntEnum):
     | `SINGULAR` | The data do not determine the values to 1% at this precision | no |
     | `NONFINITE` | An input is NaN or infinite, or the learner diverged | no |
     | `NO_DATA` | There was nothing to learn from | no |
-    | `INVALID` | A traced argument is out of range, or traced data are out of order | no |
+    | `INVALID` | A traced argument, order of the data or learner's state is wrong | no |
     | `DICTIONARY_FULL` | The kernel dictionary had no room for a novel state | yes |
     | `NOT_CONVERGED` | An iteration stopped before it converged | yes |
     | `LOW_SUPPORT` | The data do not cover the target policy | yes |
@@ -81,8 +81,9 @@ _MESSAGES = {
         "learner before solving, or gather more data"
     ),
     Status.INVALID: (
-        "a traced argument is out of range, or a learner's state was used with other settings than "
-        "it was made with. Check gamma, ridge, size against capacity, the transitions' weights, "
+        "a traced argument is out of range, or a learner's state was used with other settings or "
+        "features than it was made with, or was reduced twice along one axis. "
+        "Check gamma, ridge, size against capacity, the transitions' weights, "
         "ratios and actions, a target's probabilities, that rollout's episodes fit in its steps, "
         "and that there are as many episodes as folds. Traces, scores and estimators also need "
         "transitions in time order: for arrays shaped (time, envs, ...), use from_time_major, with "

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from tqdm.auto import tqdm
 
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features import ELM, RBF, FeatureMap
@@ -118,7 +119,7 @@ class Given(Family):
         return self.features
 
 
-@jax.jit
+@jit
 def _encode(features: FeatureMap, states: Array) -> Array:
     return jax.vmap(features.encode)(states)
 

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxtyping import Array
 from tqdm.auto import tqdm
 
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import padded, to_power_of_two
 from lstd_jax.core.status import Status
 from lstd_jax.core.transitions import Transitions
@@ -204,7 +205,7 @@ def _score_terms(found: _Pass, held_out: Transitions) -> np.ndarray:
     return np.asarray(terms)[:candidates, : len(held_out)]
 
 
-@jax.jit
+@jit
 def _squared_errors(features: FeatureMap, weights: Array, data: Transitions, gamma: Array) -> Array:
     def of(weights: Array) -> Array:
         return Scorer(ValueFunction(features, weights), gamma, 1.0).terms(data)

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lstd_jax.core.arguments import Numbers
+from lstd_jax.core.jit import jit
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import one_call
 from lstd_jax.features.base import SparseFeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_error
@@ -52,6 +54,7 @@ class Findings(NamedTuple):
     gaps: Gaps
 
 
+@one_call()
 def direct(
     q: QFit, data: Transitions, *, starts: Numbers | None = None, confidence: Numbers = 0.95
 ) -> Estimate:
@@ -106,7 +109,7 @@ def direct(
     return findings(q, problem, given, confidence).estimate
 
 
-@jax.jit
+@jit
 def _asked_at(q: QFit, states: Array) -> Visits:
     assert q.target is not None
     draws = max(1, _DRAWS // len(states)) if q.target.is_drawn else 1
@@ -116,7 +119,7 @@ def _asked_at(q: QFit, states: Array) -> Visits:
     return Visits(states, choices, jnp.ones(len(states), states.dtype))
 
 
-@jax.jit
+@jit
 def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array) -> Findings:
     """`direct`, over the `given` starts or else the episodes' own."""
     episodes, steps, features = problem.episodes, problem.episodes.steps, q.features

@@ -14,12 +14,14 @@ from lstd_jax.control.grouping import Groups, check_capacity, get_at
 from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.core.arguments import Numbers, converted, count, floats, numeric
 from lstd_jax.core.float64 import cast, in_float64, unrounded, via_float64, wide
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, RIDGE
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import one_call
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
 from lstd_jax.learners.solve import Solution, solve
@@ -113,7 +115,7 @@ def adjoint(q: QFit, start: Float[Array, "actions capacity"]) -> Float[Array, "a
     return q.pair_shares * gradient if tabled else gradient.reshape(start.shape)
 
 
-@jax.jit
+@jit
 def solved_again(q: QFit, features: FeatureMap, ridge: Array) -> QFit:
     """The fit of another size or ridge, from the same pass over the data."""
     dtype = q.weights.dtype
@@ -140,14 +142,14 @@ def as_observations(q: QFit, observations: Numbers) -> Float[Array, "... dim"]:
     return points
 
 
-@jax.jit
+@jit
 def _of_pairs(q: QFit, pairs: Array) -> Array:
     states, actions = jnp.split(pairs, [len(q.summary) - 2], axis=1)
     taken = Choices.certain(actions, len(q.weights) if q.weights.ndim == 2 else None, pairs.dtype)
     return jnp.where(taken.valid, _expected(q, taken, states), jnp.nan)
 
 
-@jax.jit
+@jit
 def _of_states(q: QFit, states: Array) -> Array:
     if (target := q.target) is None:
         raise ValueError("the target was given as columns, so it is known only at the log's rows")
@@ -161,6 +163,7 @@ def _of_states(q: QFit, states: Array) -> Array:
     return jax.lax.map(mean, jnp.arange(_DRAWS if target.is_drawn else 1)).mean(0)
 
 
+@one_call()
 def lstdq(
     features: Features,
     data: Transitions,
@@ -266,7 +269,7 @@ def fit(
     return dataclasses.replace(q, target=target)
 
 
-@functools.partial(jax.jit, static_argnames="tabled")
+@functools.partial(jit, static_argnames="tabled")
 @per_device
 def fit_as(
     features: FeatureMap, problem: Problem, gamma: Any, ridge: Array | None, *, tabled: bool

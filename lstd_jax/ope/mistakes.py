@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from lstd_jax.core.arguments import is_concrete
+from lstd_jax.core.jit import jit
 from lstd_jax.core.order import Need, require_order, sample
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions, require_rows
@@ -55,7 +56,7 @@ def status_of_actions(features: FeatureMap, problem: Problem, status: Array) -> 
     return status
 
 
-@jax.jit
+@jit
 def _of_actions(features: FeatureMap, problem: Problem, status: Array) -> tuple[Array, ...]:
     ignored, from_one = _ignores_actions(features, problem), _lacks_action_zero(problem)
     flags = flag(Status.INVALID, ignored), flag(Status.LOW_SUPPORT, from_one)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from lstd_jax.control.grouping import check_actions
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.episodes import Boundaries, Path, numbers, positions, stretch_length, stretches
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import to_power_of_two
 from lstd_jax.core.settings import GAMMA
 from lstd_jax.core.status import Status, flag, most_severe
@@ -139,7 +140,7 @@ def _require_columns(data: Transitions, columns: int) -> None:
         )
 
 
-@jax.jit
+@jit
 def _ask(data: Transitions, target: Target, gamma: Array) -> tuple[Problem, Choices, Choices]:
     episodes = Episodes.of(data, gamma)
     taken = Choices.certain(jnp.asarray(data.action), target.num_actions, data.reward.dtype)

@@ -8,10 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from lstd_jax.core.arguments import Numbers, is_traced
+from lstd_jax.core.jit import jit
 from lstd_jax.core.settings import GAMMA
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import when
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import one_call
 from lstd_jax.learners.equations import eligibility_traces, td_error
 from lstd_jax.ope.estimate import (
     CONFIDENCE,
@@ -80,6 +82,7 @@ def _of_rewards(episodes: Episodes, confidence: Array) -> Estimate:
     return weighted(episodes, episodes.steps.reward, None, confidence)[0]
 
 
+@one_call()
 def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> Estimate:
     """Estimate a target policy's value by the direct method, corrected by importance sampling.
 
@@ -131,7 +134,7 @@ def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> 
     return found
 
 
-@functools.partial(jax.jit, static_argnames="by_ratio")
+@functools.partial(jit, static_argnames="by_ratio")
 def corrected(
     q: QFit, problem: Problem, confidence: Array, *, by_ratio: bool = False
 ) -> tuple[Estimate, Rows, Array]:

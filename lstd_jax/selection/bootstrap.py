@@ -13,6 +13,7 @@ from lstd_jax.core.episodes import Boundaries, Path
 from lstd_jax.core.order import judged
 from lstd_jax.core.padding import is_eager, to_power_of_two
 from lstd_jax.core.transitions import Transitions
+from lstd_jax.core.user_code import one_call
 from lstd_jax.learners.base import Learner
 from lstd_jax.selection.repeating import (
     cut_before,
@@ -29,6 +30,7 @@ __all__ = ["bootstrap"]
 _SHARES = 20
 
 
+@one_call()
 def bootstrap(
     key: PRNGKeyArray,
     learner: Learner[Any],

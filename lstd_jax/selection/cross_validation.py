@@ -15,7 +15,8 @@ from lstd_jax.core.padding import is_eager
 from lstd_jax.core.settings import TRACE_DECAY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.learners.base import Learner
+from lstd_jax.core.user_code import one_call
+from lstd_jax.learners.base import Learner, own_state
 from lstd_jax.selection.repeating import (
     cut_before,
     each,
@@ -80,6 +81,7 @@ def cross_validate(
     return scores_with_status(learner, data, folds, trace_decay, stretch)[0]
 
 
+@one_call()
 def scores_with_status(
     learner: Learner[Any],
     data: Transitions,
@@ -124,7 +126,7 @@ def without_each_fold(
 
     if not learner.mergeable:
         return refitted()
-    blank = learner.init(data)
+    blank = own_state(learner, data)
     size = sum(jnp.asarray(x).nbytes for x in jax.tree.leaves(blank))
     if 2 * folds * size > _MOST_BYTES_OF_STATES:
         return refitted()

@@ -11,13 +11,15 @@ import numpy as np
 from lstd_jax.core.arguments import Numbers, is_traced, numeric
 from lstd_jax.core.order import judged
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.learners.base import Learner
+from lstd_jax.core.user_code import one_call
+from lstd_jax.learners.base import Learner, own_state
 from lstd_jax.selection.repeating import invalid_unless
 from lstd_jax.value import ValueFunction
 
 __all__ = ["learning_curve"]
 
 
+@one_call()
 def learning_curve(
     learner: Learner[Any],
     data: Transitions,
@@ -59,7 +61,7 @@ def learning_curve(
     def measured(state: Any) -> Any:
         return jax.tree.map(jnp.asarray, measure(invalid_unless(in_order, learner.solve(state))))
 
-    state = learner.init(data)
+    state = own_state(learner, data)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(measured, state))
 
     def learn(state: Any, piece: tuple) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ from lstd_jax.core.settings import GAMMA, TRACE_DECAY
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import Function, Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import one_call
 from lstd_jax.learners.base import Learner, need_for_traces
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import eligibility_traces, td_error
@@ -79,6 +80,7 @@ def need_for_returns(gamma: Any, trace_decay: Any) -> Need | None:
     return need and Need(reason, alternative, need.applies)
 
 
+@one_call()
 def score_with_status(
     value: Any, held_out: Transitions, gamma: Numbers, trace_decay: Numbers
 ) -> tuple[Float[Array, ""], Int[Array, ""]]:

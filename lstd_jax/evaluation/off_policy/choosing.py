@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
+from lstd_jax.core.jit import jit
 from lstd_jax.core.status import Status
 from lstd_jax.evaluation.fitting import Family, Given
 from lstd_jax.evaluation.off_policy.question import Question
@@ -65,7 +66,7 @@ class Candidate:
         return float(np.sqrt(np.average((steps.reward - constant * slope) ** 2, 0, steps.weight)))
 
 
-@jax.jit
+@jit
 def _values(q: QFit, problem: Problem) -> Float[Array, " rows"]:
     return values_of(q, problem)[1]
 
@@ -135,7 +136,7 @@ def _fitted(
     return candidate, pd.DataFrame(columns)
 
 
-@jax.jit
+@jit
 def _td_errors(
     features: FeatureMap, weights: Float[Array, "fits actions m"], problem: Problem
 ) -> Float[Array, " fits"]:

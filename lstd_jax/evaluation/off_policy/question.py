@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Array
 from scipy.spatial import KDTree
 
+from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import to_power_of_two
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.evaluation.fitting import Family
@@ -146,7 +147,7 @@ def _asked(log: Log, target: Target) -> tuple[Any, np.ndarray | None, Any]:
     return _numbered(taken, *shares), labels, lambda: shares[0][rows, place]
 
 
-_at = jax.jit(Target.at)
+_at = jit(Target.at)
 
 
 def _density(target: Target, fields: Fields) -> np.ndarray:

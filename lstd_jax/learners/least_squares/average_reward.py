@@ -17,10 +17,11 @@ from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions, require_rows
+from lstd_jax.core.user_code import one_call
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.centered import Centered
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update, value_function
+from lstd_jax.learners.base import compiled_update, own_state, value_function
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks, sparing_traces
 from lstd_jax.learners.equations import eligibility_traces
 from lstd_jax.learners.float64 import Float64Learner
@@ -58,6 +59,7 @@ class AverageReward(eqx.Module):
         return self
 
 
+@one_call()
 def average_reward(
     features: Features,
     data: Transitions,
@@ -113,7 +115,7 @@ def average_reward(
             f"average_reward is for tasks that never end, but row {ends.argmax()} terminates or "
             "has a discount. Use lj.LSTD, or let that row lead to the next episode's first state"
         )
-    blank = passes.init(data)
+    blank = own_state(passes, data)
     means = dataclasses.replace(passes, trace_decay=0, ridge=None).average(blank, data).means
     return passes.result(passes.update(blank._replace(means=means), data))
 

@@ -67,8 +67,8 @@ class RecursiveLSTD(RecursiveLearner):
         features: A feature map, or a plain function of one observation.
         gamma: The discount γ.
         trace_decay: λ.
-        ridge: Positive, and fixed in `init`. `None` starts the recursion from 1.5e-8 times the mean
-            w·|φ|² of what `init` is given.
+        ridge: Positive. `None` starts the recursion from 1.5e-8 times the mean w·|φ|² of what
+            `init` is given. Solving with another than `init` had takes O(m³).
         forgetting: f, by which each weighted transition fades the ones before it. The ridge stays.
 
     Example:
@@ -131,14 +131,15 @@ class RecursiveLSTD(RecursiveLearner):
 
     def _solve(self, state: RecursiveState, features: FeatureMap, dtype: Any) -> Solution:
         sums = state.audit.sums
-        decayed = (state.memory.ridge < state.ridge) | is_differentiated(self.forgetting)
-        memory = when(decayed, lambda: state.memory.under(state.ridge), state.memory)
-        ridge = None if self.ridge is None else state.ridge
+        wanted = state.ridge if self.ridge is None else jnp.asarray(self.ridge, state.ridge.dtype)
+        moved = (state.memory.ridge != wanted) | is_differentiated(self.forgetting * wanted)
+        memory = when(moved, lambda: state.memory.under(wanted), state.memory)
+        ridge = None if self.ridge is None else wanted
         weights, settled = memory.weights, jnp.asarray(True)
         if ridge is None:
             weights, settled = _levelled(sums, features, memory)
-        given = sums, features.in_use, state.memory, weights, ridge
-        found = Solution(weights, state.ridge, jnp.int32(Status.OK))
+        given = sums, features.in_use, memory, weights, ridge
+        found = Solution(weights, wanted, jnp.int32(Status.OK))
         return when(
             ~(_is_accurate(*jax.lax.stop_gradient(given), dtype) & settled),
             lambda: solve(sums, features, ridge, dtype),
