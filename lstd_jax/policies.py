@@ -143,8 +143,8 @@ class EpsilonGreedy(Policy):
                 "a policy takes one observation, so use jax.vmap for several"
             )
         sound = settings_hold(self) & ~jnp.isnan(values).any()
-        if hasattr(self._given, "supported"):
-            values = jnp.where(self._given.supported(observation), values, -jnp.inf)
+        if hasattr(self.q, "supported"):
+            values = jnp.where(self.q.supported(observation), values, -jnp.inf)
         # XLA may compute the values afresh for each use, and round them differently each time.
         # Then none might equal their own maximum.
         ties = jnp.isclose(values, values.max(), rtol=4 * jnp.finfo(values.dtype).eps, atol=0)

@@ -35,10 +35,12 @@ from lstd_jax.core.user_code import (
     visited,
 )
 
-Fn = TypeVar("Fn", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 
-def jit(fn: Fn, *, filtered: bool = False, **options: Any) -> Fn:
+def jit(
+    fn: Callable[..., Result], *, filtered: bool = False, **options: Any
+) -> Callable[..., Result]:
     """`jax.jit`, or if `filtered` `equinox.filter_jit`, for arguments that may hold users' code."""
     wrap: Any = eqx.filter_jit if filtered else functools.partial(jax.jit, **options)
     plain = wrap(fn)
@@ -67,10 +69,10 @@ def jit(fn: Fn, *, filtered: bool = False, **options: Any) -> Fn:
 
         return Trace.of(whole, layout.arrays, Precision.now()).compiled(*arrays)
 
-    return call  # type: ignore[return-value]
+    return call
 
 
-def filter_jit(fn: Fn) -> Fn:
+def filter_jit(fn: Callable[..., Result]) -> Callable[..., Result]:
     """`jit`, with every leaf that is no array static."""
     return jit(fn, filtered=True)
 

@@ -18,7 +18,7 @@ from lstd_jax.core.settings import settings_of
 from lstd_jax.core.user_code import Followed, followed
 
 _POLICY_ATTRIBUTES = ("needs_state", "num_actions")
-_POLICY_METHODS = ("log_prob", "probabilities")
+_POLICY_METHODS = ("log_prob", "probabilities", "supported")
 
 
 class Jittable(Followed):
@@ -54,7 +54,7 @@ class Function(Jittable):
     """Any callable, in a form that can be an argument to `jax.jit`.
 
     Its arrays, if it is a pytree such as a network, stay leaves. The rest becomes static.
-    If it is a policy, this has its methods and attributes.
+    If it is a policy or gives action values, this has its methods and attributes.
     """
 
     arrays: Any

@@ -59,6 +59,18 @@ def test_where_no_action_was_tried_all_are_supported():
     np.testing.assert_array_equal(supported, [[1, 1], [1, 0], [1, 0], [1, 1]])
 
 
+def test_action_values_of_ones_own_may_say_what_is_supported():
+    class Values:
+        def __call__(self, x):
+            return x * np.array([1.0, 2.0])
+
+        def supported(self, x):
+            return x * np.array([0, 1]) < 2
+
+    greedy = lj.policies.EpsilonGreedy(Values(), 0.0)
+    np.testing.assert_array_equal(choices(greedy), [[0.5, 0.5], [0, 1], [1, 0]])
+
+
 def test_one_light_row_supports_an_action():
     action, weight = np.arange(200) == 0, np.where(np.arange(200) == 0, 1e-4, 1)
     zeros = np.zeros(200)

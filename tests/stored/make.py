@@ -89,11 +89,17 @@ def policies():
         lj.envs.HopWorld(1), lj.ValueFunction(BUMPS, [1, 2, 3]), np.float64(0.9), 2
     )
     table = lj.envs.ChainWalk(4).table_policy(np.array([[0.2, 0.8]] * 4))
+    # Action 1 would look best everywhere, but was tried only at 0.
+    tried = lj.Transitions(
+        state=[0, 0, 1], action=[0, 1, 0], reward=[-1, -1, -1], next_state=[1, 1, 0]
+    )
+    cells = lj.features.OneHot(2, BOUNDS)
     return [
         lj.policies.Uniform(3),
         lj.policies.EpsilonGreedy(ActionValue(BUMPS, np.eye(3)), 0.3),
         lj.policies.EpsilonGreedy(look_ahead, 0.1),
         table,
+        lj.control.lspi(cells, tried, num_actions=2, gamma=0.5, ridge=0.1).policy,
     ]
 
 
