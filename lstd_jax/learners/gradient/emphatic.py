@@ -26,7 +26,7 @@ class EmphaticTD(GradientLearner):
     of ratios, and its variance can be infinite. On-policy F nears 1/(1 − γ), so α must be about
     that much smaller than `TD`'s.
 
-    It needs transitions in time order, and warns if they are not. Their weights do not enter F, so
+    It needs transitions in time order, and refuses any others. Their weights do not enter F, so
     it may be unstable if they vary within an episode.
 
     Args:
