@@ -15,6 +15,7 @@ from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.control.policy_iteration import iterate
 from lstd_jax.control.support import survey
 from lstd_jax.core.arguments import Numbers, count, is_traced
+from lstd_jax.core.episodes import is_terminal
 from lstd_jax.core.float64 import unrounded, via_float64
 from lstd_jax.core.jit import jit
 from lstd_jax.core.padding import is_eager, to_power_of_two
@@ -186,6 +187,6 @@ def _fit_one(
         changes > 0, jnp.int32(Status.NOT_CONVERGED), flag(Status.SINGULAR, search.rough)
     )
     status = most_severe(search.status, ending)
-    changed = changes / jnp.maximum(((data.weight != 0) & ~data.terminated).sum(), 1)
+    changed = changes / jnp.maximum(((data.weight != 0) & ~is_terminal(data)).sum(), 1)
     weights, changed = (jnp.where(is_usable(status), x, jnp.nan) for x in (search.weights, changed))
     return weights, support, search.iterations, changed, search.ridge, status

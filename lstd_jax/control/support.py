@@ -16,7 +16,7 @@ from lstd_jax.control.lstdq import LSTDQ
 from lstd_jax.core.stored import stored_as
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
-from lstd_jax.learners.level import constant_weights
+from lstd_jax.learners.level import constant_on_states
 from lstd_jax.learners.ridge import pooled
 from lstd_jax.learners.sketch import Vector
 from lstd_jax.linalg.noise import probes
@@ -82,8 +82,7 @@ def survey(equations: LSTDQ, features: FeatureMap, ridge: Array | None) -> tuple
     noise = jnp.sqrt(ridges)[:, None] * probes(len(used))
 
     pooled_gram, actions = grams.sum(0), len(groups.counts)
-    guess = constant_weights(equations.sums.sketch, jnp.tile(used, actions))
-    guess = guess.reshape(actions, -1).mean(0)
+    guess = constant_on_states(equations.sums.sketch, features)
     missing = used * total - product(pooled_gram, guess)
 
     # The regression of 1 joins the batch, since a solve of its own would take long to compile.

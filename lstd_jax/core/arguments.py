@@ -217,3 +217,10 @@ def box_holds(bounds: Bounds) -> Bool[Array, ""]:
     """The run-time counterpart of `box`."""
     low, high = bounds
     return POSITIVE.holds(jnp.asarray(high) - low)
+
+
+def replaced(module: Any, kind: type | None = None, /, **fields: Any) -> Any:
+    """A copy with other fields, or of another class. Nothing is checked or converted."""
+    changed: Any = object.__new__(kind or type(module))
+    vars(changed).update(vars(module), **fields)
+    return changed

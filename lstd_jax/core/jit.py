@@ -18,7 +18,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from lstd_jax.core.arguments import is_traced
+from lstd_jax.core.arguments import is_traced, replaced
 from lstd_jax.core.float64 import Precision
 from lstd_jax.core.traces import Layout, Trace, as_variables
 from lstd_jax.core.user_code import (
@@ -30,7 +30,6 @@ from lstd_jax.core.user_code import (
     is_followed,
     is_users,
     map_code,
-    replaced,
     trace_of,
     visited,
 )
@@ -95,7 +94,7 @@ def _by_traces(
         def mark(obj: Any, original: Any) -> Any:
             found = traces.setdefault(place := len(objects), {})
             objects.append(original)
-            mine = Traces(tuple(found.values()), tuple(found), place, attempt)
+            mine = Traces(tuple(found.values()), tuple(found), original._declared(), place, attempt)
             return replaced(obj, _code_traces=mine, _kept_traces=None, **obj._disguised())
 
         return [visited(mark, leaf) for leaf in leaves]

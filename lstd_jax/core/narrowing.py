@@ -42,7 +42,9 @@ def require_distinct(name: str, dtype: np.dtype, *parts: tuple[np.ndarray, np.nd
             suspect |= ((x > exact) | (x < -exact)).any(0)
     for column in np.flatnonzero(suspect):
         values = np.concatenate([x[rows, column] for x, rows in picks])
-        if _is_coarse(values[:, None], dtype)[0] or _merges_whole_numbers(values, dtype):
+        # A 0 that stands for a missing timestamp must not widen the range of the others.
+        ranges = (x[:, None] for x in (values, values[abs(values) > exact]) if len(x))
+        if any(_is_coarse(x, dtype)[0] for x in ranges) or _merges_whole_numbers(values, dtype):
             values = values[np.isfinite(values)]
             raise ValueError(
                 f"{name} runs from {values.min()} to {values.max()} in dimension {column}, and "

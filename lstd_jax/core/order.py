@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from lstd_jax.core.arguments import is_concrete
+from lstd_jax.core.arguments import is_concrete, replaced
 from lstd_jax.core.episodes import Flags, Path, namespace
 from lstd_jax.core.transitions import Transitions
 
-_FEW = 32
+_FEWEST, _FEW = 8, 32
 _SAMPLE = 512
 
 
@@ -31,18 +31,12 @@ class _Judged(Transitions):
 
 def judged(data: Transitions, *needs: Need | None) -> tuple[Transitions, Any]:
     """Transitions whose parts are not judged again, and `require_order` of the whole."""
-    return _as(_Judged, data) if any(needs) else data, require_order(data, *needs)
+    return replaced(data, _Judged) if any(needs) else data, require_order(data, *needs)
 
 
 def plain(data: Transitions) -> Transitions:
     """Without the mark of `judged`, which would be a reason to compile again."""
-    return _as(Transitions, data)
-
-
-def _as(kind: type[Transitions], data: Transitions) -> Transitions:
-    copy = object.__new__(kind)
-    vars(copy).update(vars(data))
-    return copy
+    return replaced(data, Transitions)
 
 
 def require_order(data: Transitions, *needs: Need | None) -> Any:
@@ -52,7 +46,7 @@ def require_order(data: Transitions, *needs: Need | None) -> Any:
         ValueError: If one is known not to be.
     """
     possible = [x for x in needs if x and (not is_concrete(x.applies) or x.applies)]
-    if not possible or len(data) < _FEW or isinstance(data, _Judged):
+    if not possible or len(data) < _FEWEST or isinstance(data, _Judged):
         return True
     shuffled = is_shuffled(Path.of(data))
     if is_concrete(shuffled) and not shuffled:
@@ -72,7 +66,8 @@ def is_shuffled(path: Path) -> Bool[Any, ""]:
     """Whether many rows are cut off on both sides: over half as many as in a random order.
 
     No row of an episode of two steps or more is, nor one that a flag ends. With few states, rows
-    often meet by chance, and the comparison with a random order allows for that.
+    often meet by chance, and the comparison with a random order allows for that. Fewer rows
+    will do if all are cut off, as one step of a vector environment is.
     """
     return (_is_shuffled if is_concrete(path) else _compiled)(path)
 
@@ -86,7 +81,7 @@ def _is_shuffled(path: Path) -> Bool[Any, ""]:
     cut = ~path.leads(earlier, later)
     counts &= ~path.stops[row]
     alone, by_chance = ((counts & each.all(0)).sum() for each in (cut[:4], cut[4:]))
-    return (alone >= _FEW) & (2 * alone > by_chance)
+    return (alone >= _FEW) & (2 * alone > by_chance) | (alone >= _FEWEST) & (alone == counts.sum())
 
 
 _compiled = jax.jit(_is_shuffled)

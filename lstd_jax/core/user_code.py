@@ -9,12 +9,16 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import numpy as np
 
+from lstd_jax.core.arguments import replaced
 from lstd_jax.core.fingerprint import fingerprint
 from lstd_jax.core.float64 import Precision
 from lstd_jax.core.traces import Layout, Trace
 
 Fn = TypeVar("Fn", bound=Callable[..., Any])
+
+_DECLARED = ("dim", "capacity", "size", "num_states", "num_actions", "max_steps", "needs_state")
 
 
 class Call(NamedTuple):
@@ -33,10 +37,16 @@ class Call(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Traces:
-    """What stands for an object's code inside `jit`. `place` counts it among the arguments."""
+    """What stands for an object's code inside `jit`.
+
+    Attributes:
+        declared: What its class says of `_DECLARED`, which programs read directly.
+        place: Counts it among the arguments.
+    """
 
     traces: tuple[Trace, ...]
     calls: tuple[Call, ...] = dataclasses.field(metadata={"static": True})
+    declared: tuple[Any, ...] = dataclasses.field(metadata={"static": True})
     place: int = dataclasses.field(metadata={"static": True})
     attempt: "Attempt" = dataclasses.field(metadata={"static": True})
 
@@ -82,6 +92,7 @@ class Followed(eqx.Module):
     _kept_traces: Any = eqx.field(default=None, init=False, repr=False, static=True)
     _has_user_code: ClassVar[Any] = False
     _user_methods: ClassVar[tuple[str, ...]] = ()
+    _user_attributes: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -91,6 +102,13 @@ class Followed(eqx.Module):
             if is_new and is_users(owner) and hasattr(own := vars(owner)[name], "__get__"):
                 setattr(cls, name, _Method(own, lambda x: cls._calling(followed(x))))
                 cls._has_user_code = True
+        defined = {name for each in cls.__mro__ if is_users(each) for name in vars(each)}
+        if attributes := tuple(name for name in _DECLARED if name in defined):
+            cls._user_attributes, cls._has_user_code = attributes, True
+
+    def _declared(self) -> tuple[Any, ...]:
+        given = (getattr(self, x) for x in self._user_attributes if x not in vars(self))
+        return tuple(x if isinstance(x, int | np.integer) else None for x in given)
 
     def __check_init__(self) -> None:
         # Equinox flattens a default that only the class holds to something else.
@@ -234,9 +252,3 @@ def visited(change: Callable[[Any, Any], Any], node: Any) -> Any:
         return change(node, node)
     fields, structure = eqx.tree_flatten_one_level(node)
     return change(jax.tree.unflatten(structure, map_code(change, fields)), node)
-
-
-def replaced(obj: Any, **fields: Any) -> Any:
-    changed = object.__new__(type(obj))
-    vars(changed).update(vars(obj), **fields)
-    return changed

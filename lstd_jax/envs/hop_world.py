@@ -10,6 +10,7 @@ from jax.scipy import stats
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from lstd_jax.core.arguments import ZERO_TO_ONE, Bounds, Numbers, Range, count, floats, is_traced
+from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.stored import stored_as
 from lstd_jax.envs.base.env import Env
@@ -159,7 +160,7 @@ def _exact_values(env: HopWorld, states: Array, gamma: Array) -> Float[Array, " 
     return jax.lax.map(value, states, batch_size=max(1, 2**20 // (env.dim * most**2)))
 
 
-@eqx.filter_jit
+@filter_jit
 def _visited_states(env: HopWorld, number: int) -> Float[Array, "number dim"]:
     """Where independent runs of the uniform policy are after many episodes."""
 

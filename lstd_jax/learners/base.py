@@ -1,7 +1,7 @@
 """The protocol that all learners follow, and how the built-in ones are compiled."""
 
 import abc
-import copy
+import collections
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from lstd_jax.core.arguments import Numbers, as_rows, is_concrete, is_traced
+from lstd_jax.core.arguments import Numbers, as_rows, is_concrete, is_traced, replaced
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.float64 import callers_precision, in_float64, unrounded
 from lstd_jax.core.jit import filter_jit, jit
@@ -35,6 +35,9 @@ __all__ = ["Learner"]
 
 State = TypeVar("State")
 Update = TypeVar("Update", bound=Callable[..., Any])
+
+_agreed: collections.deque[tuple[Any, Provenance]] = collections.deque(maxlen=4)
+"""The last learners that matched a provenance and cannot change, so that a loop compares once."""
 
 
 class Learner(Jittable, Generic[State]):
@@ -137,7 +140,7 @@ class StreamLearner(Learner[State]):
             return state
         position = state.stream.position
         empty = Provenance.empty(len(position), position.dtype)
-        return self._checked(_replaced(state, {"provenance": empty}), _sample_of(data, POINTS))
+        return self._checked(replaced(state, provenance=empty), data)
 
     def _unrecorded_init(self, data: Transitions | Numbers) -> State:
         """A state that no other learner will see, and so needs no `provenance`."""
@@ -157,19 +160,23 @@ class StreamLearner(Learner[State]):
         """What tells these features from others."""
         return witness_of_features(self._features_for(state), points)
 
-    def _checked(self, state: Any, sample: Any = None, *, features: bool = True) -> Any:
+    def _checked(self, state: Any, data: Any = None, *, features: bool = True) -> Any:
         """A state with its provenance up to date. Another learner's is refused, or `INVALID`.
 
         Args:
             state: Any of this learner's.
-            sample: `POINTS` states that it is about to learn from, and their weights.
+            data: What it is about to learn from.
             features: Whether to compare those too, which takes longer than a single step.
         """
-        if getattr(state, "provenance", None) is None:
+        recorded = getattr(state, "provenance", None)
+        if recorded is None or any(x is self and y is recorded for x, y in tuple(_agreed)):
             return state
+        sample = None if data is None else _sample_of(data, POINTS)
         stream, provenance, mismatches = _compared(self, state, sample, features=features)
         refuse(mismatches)
-        return _replaced(state, {"stream": stream, "provenance": provenance})
+        if features and is_eager(mismatches) and stream.started and not has_user_code(self):
+            _agreed.append((self, provenance))
+        return replaced(state, stream=stream, provenance=provenance)
 
     def _need_for_order(self) -> Need | None:
         if getattr(self, "emphatic", False):
@@ -237,7 +244,7 @@ def compiled_reading(method: Update) -> Update:
 
 def _without_provenance(state: Any) -> Any:
     """Programs take no notice of it, so that `fit` shares them."""
-    return _replaced(state, {"provenance": None}) if hasattr(state, "provenance") else state
+    return replaced(state, provenance=None) if hasattr(state, "provenance") else state
 
 
 def compiled_update(**neutral: float) -> Callable[[Update], Update]:
@@ -261,16 +268,17 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
             data = require_rows(data)
             if getattr(state, "provenance", None) is not None:
                 is_step = len(data) == 1 and not is_eager(self, state, data)
-                state = self._checked(state, _sample_of(data, POINTS), features=not is_step)
+                state = self._checked(state, data, features=not is_step)
                 after = call(self, _without_provenance(state), data)
-                return varying_like(_replaced(after, {"provenance": state.provenance}))
+                after = replaced(after, provenance=state.provenance)
+                return varying_like(after) if is_traced(after) else after
             in_order = require_order(data, self._need_for_order())
-            data = _replaced(plain(data), {"action": None})
+            data = replaced(plain(data), action=None)
             if self.on_policy_only:
                 _refuse_ratios(self, data)
             idle = {name: None for name, x in neutral.items() if _is(getattr(self, name, None), x)}
             exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
-            self = _replaced(self, idle | exact)
+            self = replaced(self, **idle, **exact)
             if not is_eager(self, state, data):
                 return _requiring(update(self, state, data), in_order)
             for piece in pieces(data, data.state.shape[1], piece_length(stepwise=self._stepwise)):
@@ -299,12 +307,6 @@ def _refuse_ratios(learner: Learner[Any], data: Transitions) -> None:
 
 def _is(setting: Any, value: float) -> bool:
     return not is_traced(setting) and bool(np.all(np.asarray(setting) == value))
-
-
-def _replaced(module: Any, attributes: dict[str, Any]) -> Any:
-    module = copy.copy(module)
-    vars(module).update(attributes)
-    return module
 
 
 def _sample_of(data: Transitions | Numbers, most: int) -> tuple[Array, Array]:

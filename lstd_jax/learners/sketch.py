@@ -38,6 +38,7 @@ class Sketch(eqx.Module):
             Any `rounding_samples` add their Σ error·δ to those.
         noise: Likewise Σ w·(ξ − ξ′)·zᵀ: what b would gain from noise of size 1 in the values.
             Any `rounding_samples` add their errors in φ − γφ′ to that noise.
+        level: Σ w·(1 − γ)·z: what b would gain if every value were 1 more. Not for sparse features.
         additions: How often A and b have been rounded: once for each block, or each sparse row.
     """
 
@@ -47,6 +48,7 @@ class Sketch(eqx.Module):
     rewards: Float[Array, " probes"]
     successors: Float[Array, "probes m"]
     noise: Float[Array, "probes m"]
+    level: Vector
     additions: Float[Array, ""]
     centred: ClassVar[bool] = False
     """Whether the values are (φ − φ̄)·β."""
@@ -54,7 +56,7 @@ class Sketch(eqx.Module):
     @classmethod
     def empty(cls, m: int) -> Self:
         """That of no transitions."""
-        shapes = m, (_ROWS, m), (_ROWS, 1), PROBES, (PROBES, m), (PROBES, m), ()
+        shapes = m, (_ROWS, m), (_ROWS, 1), PROBES, (PROBES, m), (PROBES, m), m, ()
         return cls(*(jnp.zeros(shape, jnp.float64) for shape in shapes))
 
     def add(
@@ -77,8 +79,15 @@ class Sketch(eqx.Module):
             totals=self.totals + mixing.sum(1, keepdims=True),
             additions=self.additions + (jnp.count_nonzero(weight) if sparse else 1),
         )
-        # The rest is for features that are rounded more than the sums are. Sparse ones are 0 or 1.
-        if sparse or ends[0].dtype == jnp.float64:
+        if sparse:
+            return added
+        # Apart from γ, so that its values share the product.
+        leaving, staying = column_sums(
+            jnp.stack([1 - block.survival, block.survival]), traces, weight
+        )
+        added = dataclasses.replace(added, level=self.level + leaving + (1 - gamma) * staying)
+        # The rest is for features that are rounded more than the sums are.
+        if ends[0].dtype == jnp.float64:
             return added
         mixing, change = mixing[-PROBES:], (here - block.survival * there)[-PROBES:]
         successors = self.successors
@@ -95,13 +104,19 @@ class Sketch(eqx.Module):
 
     def joined(self) -> Self:
         """One sketch for all the copies, which this holds along a first axis."""
-        names = "squares", "features", "totals", "successors", "noise"
+        names = "squares", "features", "totals", "successors", "noise", "level"
         columns = {name: jnp.hstack(getattr(self, name)) for name in names}
         return type(self)(**columns, rewards=self.rewards.sum(0), additions=self.additions.max())
 
+    def of_states(self) -> Self:
+        """With the `squares`, `features` and `totals` of all the copies added up."""
+        copies, names = self.totals.shape[1], ("squares", "features", "totals")
+        parts = {x: jnp.stack(jnp.split(getattr(self, x), copies, -1)) for x in names}
+        return dataclasses.replace(self, **{x: parts[x].sum(0) for x in names})
+
     def of_features(self, kept: Array) -> Self:
         """The sketch of only some of the features."""
-        names = "squares", "features", "successors", "noise"
+        names = "squares", "features", "successors", "noise", "level"
         return dataclasses.replace(self, **{x: getattr(self, x)[..., kept] for x in names})
 
     @property

@@ -79,7 +79,7 @@ def solve(
     default = DefaultRidge(jax.lax.stop_gradient(sums), used, features.same_units)
     target = _Target(prior, constant)
     if prior is None and constant is None and not sums.sketch.centred:
-        constant = constant_weights(default.sums.sketch, used)
+        constant = constant_weights(default.sums, features)
         target = _Target(None, constant, jnp.where(constant.any(), 0, default.other_priors))
     first, errors = _solved(sums, used, default.least, dtype, target)
     relative = first.weights

@@ -44,7 +44,8 @@ class QFit(Jittable):
     Attributes:
         features: The feature map.
         weights: One row for each action, or a single vector if actions are continuous. They are NaN
-            if the fit failed.
+            if the fit failed. On a table or tiles they count what was never tried as 0, while
+            with the default ridge Q gives it the mean level.
         ridge: The ridge that was used.
         status: How the fit ended, as the integer code of a `Status`.
     """
@@ -224,7 +225,7 @@ def lstdq(
     """
     num_actions = None if num_actions is None else count("num_actions", num_actions)
     gamma, ridge, asked = GAMMA.check(gamma), RIDGE.check(ridge), Target(target, num_actions, key)
-    problem = problem_for(data, asked, gamma)
+    problem, asked = problem_for(data, asked, gamma)
     q = fit(as_features(features), problem, ridge, asked, gamma)
     status = status_of_actions(q.features, problem, q.status)
     return dataclasses.replace(q, status=status, weights=_if_usable(status, q.weights))
@@ -242,7 +243,7 @@ def problem_of(q: QFit, data: Transitions) -> Problem:
     as_observations(q, np.zeros((2, require_rows(data).state.shape[1])))
     dtype = q.weights.dtype
     data = jax.tree.map(lambda x: converted(x, dtype) if eqx.is_inexact_array(x) else x, data)
-    return problem_for(data, q.target, q.gamma)
+    return problem_for(data, q.target, q.gamma)[0]
 
 
 def fit(

@@ -51,7 +51,7 @@ def status_of_actions(features: FeatureMap, problem: Problem, status: Array) -> 
         warnings.warn(
             "The target takes action 0, which never occurs in data. Actions are numbered from 0, "
             "like the target's probabilities, so subtract 1 if yours are numbered from 1.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return status
 

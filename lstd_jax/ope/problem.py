@@ -114,10 +114,13 @@ def checked_rows(data: Transitions) -> Transitions:
     return to_power_of_two(data)
 
 
-def problem_for(data: Transitions, target: Target, gamma: Array) -> Problem:
-    """The problem of evaluating `target`, after refusing what is concrete and wrong."""
+def problem_for(data: Transitions, target: Target, gamma: Array) -> tuple[Problem, Target]:
+    """The problem of evaluating `target`, after refusing what is concrete and wrong.
+
+    The target that is returned goes on acting as it did here, whatever variables change later.
+    """
     check_actions(require_rows(data), target.num_actions)
-    problem, here, following = _ask(checked_rows(data), target, gamma)
+    problem, target, here, following = _ask(checked_rows(data), target, gamma)
     if not target.is_drawn and target.num_actions is None:
         _require_columns(data, here.probabilities.shape[1])
     if not is_traced(problem) and int(problem.episodes.status) != Status.NONFINITE:
@@ -125,7 +128,7 @@ def problem_for(data: Transitions, target: Target, gamma: Array) -> Problem:
         if np.asarray(steps.weight).any() and np.isfinite(steps.state).all():
             require_valid(here, np.asarray(steps.weight) != 0, "the state of row")
             require_valid(following, np.asarray(steps.discount) > 0, "the next state of row")
-    return problem
+    return problem, target
 
 
 def _require_columns(data: Transitions, columns: int) -> None:
@@ -141,7 +144,9 @@ def _require_columns(data: Transitions, columns: int) -> None:
 
 
 @jit
-def _ask(data: Transitions, target: Target, gamma: Array) -> tuple[Problem, Choices, Choices]:
+def _ask(
+    data: Transitions, target: Target, gamma: Array
+) -> tuple[Problem, Target, Choices, Choices]:
     episodes = Episodes.of(data, gamma)
     taken = Choices.certain(jnp.asarray(data.action), target.num_actions, data.reward.dtype)
     # Padding takes no number, so that it changes no draw.
@@ -158,4 +163,4 @@ def _ask(data: Transitions, target: Target, gamma: Array) -> tuple[Problem, Choi
             # Features map the action as a number, but it must still be one of the target's.
             known = (taken.actions == here.actions).any(1)
             taken = Choices(taken.probabilities * known, taken.actions)
-    return Problem.of(episodes, taken, here, following), here, following
+    return Problem.of(episodes, taken, here, following), target, here, following

@@ -137,6 +137,7 @@ class Folder:
             yield path
             if _stamp(target) not in (None, self._ours.get(target)):
                 aside = target.with_stem(f"{target.stem}-changed-{uuid.uuid4().hex[:8]}")
+                self._claim.stat()  # If the folder was taken over, the file is another sweep's.
                 target.rename(aside)
                 log.warning("%s may be damaged or edited, and is kept as %s", target, aside.name)
 

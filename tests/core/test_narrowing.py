@@ -10,6 +10,7 @@ RANDOM, STEPS = np.random.default_rng(0), np.arange(3000)
 LOST = {
     "timestamps": 1.8e9 + STEPS % 100,
     "fractions of a second": 1.8e9 + RANDOM.random(3000) * 1000,
+    "and a 0 for a missing one": np.where(STEPS == 7, 0, 1.8e9 + 0.37 * STEPS),
     "nanoseconds": 1_800_000_000 * 10**9 + STEPS,
     "ids": 2**24 + STEPS,
     "int32 ids": np.int32(2**24 + STEPS),

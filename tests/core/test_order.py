@@ -118,6 +118,15 @@ def test_short_episodes_and_few_states_are_told_from_a_shuffle(states, time):
             assert is_shuffled(Path.of(rows)) == check(rows) == expected
 
 
+def test_one_step_of_a_vector_environment_is_refused():
+    step, learner = lanes(0, 1, 8), traces()
+    state = learner.init(step)
+    with pytest.raises(ValueError, match="not in time order"):
+        learner.update(state, step)
+    assert learner.solve(jax.jit(learner.update)(state, step)).status == INVALID
+    assert learner.fit(step.replace(truncated=True)).status == OK
+
+
 def test_a_shuffle_is_found_in_a_buffer_that_is_mostly_padding():
     data = lanes(0, 8, 2000, interleaved=True)
     path = Path.of(data.replace(weight=np.arange(16_000) < 50))

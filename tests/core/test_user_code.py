@@ -193,6 +193,21 @@ def test_a_changed_variable_counts_and_compiles_nothing(name, walk):
     np.testing.assert_allclose(after, use(code, walk), rtol=1e-9, equal_nan=False)
 
 
+def test_what_a_class_declares_may_change_too():
+    class Short(lj.envs.ChainWalk):
+        max_steps = property(lambda _: limit)
+
+    class Powers(lj.features.FeatureMap):
+        dim, capacity, size = 1, 2, property(lambda _: limit // 3)
+
+        def encode(self, observation):
+            return jnp.append(observation, observation**2)
+
+    for limit in 3, 6:
+        assert lj.rollout(KEY, Short(4), steps=12).truncated.sum() == 12 // limit
+        assert lstd(Powers()).fit(SQUARES).weights[1] == pytest.approx(limit / 3 - 1)
+
+
 def test_a_sweep_follows_a_policy():
     def policy(key, state):
         return jax.random.bernoulli(key, p).astype(int)
@@ -237,6 +252,16 @@ def test_each_fit_keeps_the_features_that_it_was_fitted_with():
     for value, expected in zip(values, [36 / 14 * X, X**2], strict=True):
         for found in value(X), call(value), jax.jit(value)(X), copy.deepcopy(value)(X):
             np.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Coin", "Duck"])
+def test_action_values_keep_the_target_and_features_that_they_were_fitted_with(kind, walk):
+    code = code_that_reads(outer := types.SimpleNamespace(p=0.2))
+    q = lj.ope.lstdq(code.features, walk, getattr(code, kind)(), gamma=0.9, num_actions=2)
+    before = np.append(q.value(X), lj.ope.direct(q, walk).value)
+    outer.p = 0.9
+    np.testing.assert_array_equal(np.append(q.value(X), lj.ope.direct(q, walk).value), before)
 
 
 def test_a_fit_is_refused_another_dtype_once_its_function_has_changed():

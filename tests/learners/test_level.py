@@ -35,6 +35,9 @@ WITH_A_CONSTANT = {
     "function": own_table,
     "polynomial": F.Polynomial((0, 2), 2),
     "no indicators": lambda x: own_table(x) / 3,
+    "constant and flag": lambda x: jnp.append(x == 2, 1),
+    "constant and bump": F.Join(F.Constant(), F.RBF([2.0], 0.05)),
+    "table and far bump": F.Join(TABLE, F.RBF([9.0], 0.05)),
 }
 
 
@@ -58,14 +61,27 @@ def test_so_may_it_for_the_learners_that_equal_lstd(make, features):
     np.testing.assert_allclose(value(STATES), -100, rtol=1e-4)
 
 
+def test_features_that_no_state_has_do_not_carry_the_level():
+    path = np.float32(np.random.default_rng(0).uniform(0, 0.3, 201))
+    learner = lj.LSTD(F.Join(F.Constant(), F.RBF.grid((0, 3), 30)), gamma=0.9)
+    for last in 0.1, 2.0:
+        value = learner.fit(stream(np.append(path[:-1], np.float32(last)), -np.ones(200))).check()
+        np.testing.assert_allclose(value([0.1, 2.0, 3.0]), -10, rtol=1e-3)
+
+
+def test_a_table_of_ones_own_may_have_seen_one_state():
+    value = lj.LSTD(own_table, gamma=0.9).fit(stream(STATES[[0, 0, 1]], -np.ones(2))).check()
+    np.testing.assert_allclose(value(STATES[:2]), -10, rtol=1e-4)
+
+
 def test_brm_on_a_path_with_no_cycle():
     value = lj.BRM(TILES, gamma=0.9).fit(stream(STATES, -np.ones(2))).check()
     np.testing.assert_allclose(value(STATES), -10, rtol=1e-4)
 
 
-@pytest.mark.parametrize("features", [TABLE, TILES, own_table], ids=["table", "tiles", "function"])
-def test_lstdq_fills_in_what_was_never_tried(features):
-    data = ends_in_a_new_state(action=np.arange(20) % 2)
+@pytest.mark.parametrize("name", ["table", "tiles", "function", "constant and flag"])
+def test_lstdq_fills_in_what_was_never_tried(name):
+    features, data = WITH_A_CONSTANT[name], ends_in_a_new_state(action=np.arange(20) % 2)
     q = lj.ope.lstdq(features, data, lj.policies.Uniform(2), gamma=0.99, num_actions=2).check()
     np.testing.assert_allclose(q.value(STATES), -100, rtol=1e-3)
     assert lj.ope.direct(q, data).status == Status.LOW_SUPPORT
@@ -103,8 +119,9 @@ def test_a_ridge_or_prior_of_ones_own_pulls_to_zero(given):
         (lj.LSTD, F.ELM.sample(jax.random.key(0), (0, 2), 10, scale=3)),
         (lj.LSTD, lambda x: own_table(x) * jnp.arange(1, 4)),
         (lj.RecursiveLSTD, lambda x: own_table(x) * jnp.arange(1, 4)),
+        (lj.LSTD, lambda x: jnp.append(own_table(x), 3 * (x == 2))),
     ],
-    ids=["sigmoids", "uneven", "recursive"],
+    ids=["sigmoids", "uneven", "recursive", "table and more"],
 )
 def test_without_a_known_constant_values_that_hang_on_the_ridge_are_singular(kind, features):
     learner, data = kind(features, gamma=0.99), ends_in_a_new_state()

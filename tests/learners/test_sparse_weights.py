@@ -180,14 +180,17 @@ def test_dependent_and_tied_features_are_passed_over():
     tiles = lj.features.Tiles(BOX, tiles=4, tilings=3)
     for seed in range(5):
         data = square(seed)
-        (a, b, _), lstd = sums(data, tiles), lj.LSTD(tiles, gamma=GAMMA).fit(data)(data.state)
+        (a, b, _), lstd = sums(data, tiles), lj.LSTD(tiles, gamma=GAMMA).fit(data)
         penalties = np.append(SHARES * np.abs(b).max(), 0)
         weights, status = fits(lj.LARSTD, data, penalties, tiles, ridge=None)
         assert not status.any()
-        assert max(map(functools.partial(violation, a, b), weights, penalties)) < 1e-8
+        assert max(map(functools.partial(violation, a, b), weights[:-1], penalties)) < 1e-8
+        # With no penalty it has LSTD's default ridge, which pulls towards the mean weight.
+        ridge = float(lstd.ridge) * (np.eye(len(b)) - 1 / len(b))
+        assert violation(a + ridge, b, weights[-1], 0) < 1e-8
         value = lj.OMPTD(tiles, gamma=GAMMA, nonzero=tiles.capacity).fit(data).check()
         assert np.count_nonzero(value.weights) == np.linalg.matrix_rank(a) < tiles.capacity
-        np.testing.assert_allclose(value(data.state), lstd, atol=1e-7)
+        np.testing.assert_allclose(value(data.state), lstd(data.state), atol=1e-7)
 
 
 @both

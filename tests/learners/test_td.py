@@ -134,8 +134,8 @@ def test_a_subclass_can_learn_a_second_vector():
 def test_rows_learned_under_a_bad_setting_stay_invalid():
     sound, rows = lj.TD(TILES, gamma=0.9, step_size=0.1), wander()[:50]
     start = sound.init(rows)
-    learn = jax.jit(lambda gamma: lj.TD(TILES, gamma=gamma, step_size=0.1).update(start, rows))
-    statuses = [sound.solve(learn(gamma)).status for gamma in (0.9, 2.0)]
+    learn = jax.jit(lambda size: lj.TD(TILES, gamma=0.9, step_size=size).update(start, rows))
+    statuses = [sound.solve(learn(size)).status for size in (0.1, -0.1)]
     assert statuses == [lj.Status.OK, lj.Status.INVALID]
 
 

@@ -205,6 +205,21 @@ def test_a_second_sweep_is_refused_for_as_long_as_the_first_runs(folder):
     assert sweep_cheap(41, out=folder).sizes["seed"] == 41
 
 
+def test_a_sweep_that_wakes_leaves_the_results_of_the_one_that_took_over(folder, monkeypatch):
+    def write_and_sleep(dataset, path):
+        monkeypatch.undo()
+        finished.write(dataset, path)
+        shutil.rmtree(path.parent)
+        sweep_cheap(42, out=folder)
+        taken_over.update(snapshot(folder))
+
+    taken_over = {}
+    monkeypatch.setattr(finished, "write", write_and_sleep)
+    with pytest.raises(OSError, match="took it over"):
+        sweep_cheap(41, out=folder)
+    assert snapshot(folder) == taken_over
+
+
 def test_files_that_look_like_a_sweeps_own_stay(folder):
     names = [".lock", ".sweep-mine.part", f"chunks/{'0' * 32}.npz", "chunks/notes.npz"]
     for name in names:

@@ -1,5 +1,7 @@
 """From format version 3, in which only LSTD and BRM recorded their settings, and one point."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -12,6 +14,9 @@ _SETTINGS, _POINTS, _NUDGE = 7, 16, 0.00137
 
 def upgraded(record: Record) -> Record:
     """A record as version 4 has it."""
+    if record.name == "sketch":
+        # No constant function agrees with 0, so the values may not hang on what the data lack.
+        return Record(record.name, record.fields | {"level": _zeros(record.fields["squares"])})
     if record.name not in [f"{kind} state" for kind in _STATES]:
         return record
     fields = dict(record.fields)
@@ -30,3 +35,9 @@ def upgraded(record: Record) -> Record:
         fields["provenance"] = audit.fields["provenance"]
         fields["audit"] = Record(audit.name, audit.fields | {"provenance": None})
     return Record(record.name, fields)
+
+
+def _zeros(like: Any) -> Any:
+    if isinstance(like, Record):
+        return Record(like.name, {"parts": _zeros(like.fields["parts"])})
+    return stored_like(like, np.zeros(like.shape))

@@ -150,7 +150,7 @@ class RecursiveLSTD(RecursiveLearner):
 def _levelled(sums: Sums, features: FeatureMap, memory: Inverse) -> tuple[Vector, Bool[Array, ""]]:
     """The weights with their level unpenalised, and whether no value on the data hangs on a 0."""
     default = DefaultRidge(jax.lax.stop_gradient(sums), features.in_use, features.same_units)
-    constant = constant_weights(default.sums.sketch, default.used)
+    constant = constant_weights(default.sums, features)
     pulls = memory.ridge * product(
         memory.matrix, jnp.column_stack([constant, default.other_priors])
     )
