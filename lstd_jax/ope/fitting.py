@@ -290,7 +290,9 @@ def fit_as(
 
     support_weights = None
     if isinstance(features, SparseFeatureMap):
-        both = jax.lax.map(solved, jnp.stack([episodes.steps.reward, 1 - episodes.steps.discount]))
+        reward, survival = episodes.steps.reward, episodes.steps.survival
+        leak = via_float64(lambda x: 1 - wide(survival) * x, reward.dtype)(gamma)
+        both = jax.lax.map(solved, jnp.stack([reward, leak]))
         sums, found = jax.tree.map(lambda x: x[0], both)
         support_weights = both[1].weights[1].reshape(-1, features.capacity)
     else:
