@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 from lstd_jax.core.arguments import is_traced
 from lstd_jax.core.axes import varying_like
 from lstd_jax.core.settings import settings_of
-from lstd_jax.core.user_code import Followed, followed
+from lstd_jax.core.user_code import Followed, followed, is_users
 
 _POLICY_ATTRIBUTES = ("needs_state", "num_actions")
 _POLICY_METHODS = ("log_prob", "probabilities", "supported")
@@ -60,7 +60,7 @@ class Function(Jittable):
     arrays: Any
     rest: tuple[tuple[Any, ...], Any] = eqx.field(static=True)
     declared: tuple[Any, ...] = eqx.field(static=True, repr=False)
-    _has_user_code: ClassVar[bool] = True
+    _has_user_code: bool = eqx.field(static=True, repr=False)  # type: ignore[misc]
 
     def __init__(self, name: str, fn: Callable[..., Any]) -> None:
         # A target policy need not be able to act.
@@ -76,6 +76,7 @@ class Function(Jittable):
         declared = {name: getattr(fn, name) for name in _POLICY_ATTRIBUTES if hasattr(fn, name)}
         declared |= {name: None for name in _POLICY_METHODS if hasattr(fn, name)}
         self.declared = tuple(declared.items())
+        self._has_user_code = not _is_stock_network(fn)
 
     @property
     def fn(self) -> Any:
@@ -97,6 +98,22 @@ class Function(Jittable):
 
     def _disguised(self) -> dict[str, Any]:
         return {"rest": _AnyCode(self.rest)}
+
+
+def _is_stock_network(fn: Any) -> bool:
+    """Whether it has only Equinox's layers and JAX's functions, and so no outer variables."""
+
+    def is_layer(node: Any) -> bool:
+        return type(node).__module__.startswith("equinox.nn")
+
+    def is_stock(part: Any) -> bool:
+        if hasattr(part, "__name__"):
+            return not is_users(part) or str(part.__module__).startswith("equinox.nn")
+        return part is None or eqx.is_array_like(part)
+
+    return is_layer(fn) and all(
+        map(is_stock, jax.tree.leaves(fn, lambda x: not (is_layer(x) or type(x) is tuple)))
+    )
 
 
 class _AnyCode(tuple[Any, ...]):

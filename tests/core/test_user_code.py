@@ -13,6 +13,7 @@ import optax
 import pytest
 
 import lstd_jax as lj
+from lstd_jax.core.user_code import has_user_code
 
 KEY, CHAIN, X = jax.random.key(0), lj.envs.ChainWalk(4), np.array([1.0, 2.0, 3.0])
 SQUARES = lj.Transitions(state=X, next_state=X, reward=X**2, terminated=True)
@@ -331,3 +332,16 @@ def test_a_network_is_known_by_its_trace():
         found = lj.ValueFunction(lambda x: second(x), [1.0, 1.0])([1.0])
     assert not compiled
     np.testing.assert_allclose(found, second(jnp.ones(1)).sum())
+
+
+def test_a_network_is_followed_only_if_it_holds_a_users_code():
+    def activation(x):
+        return scale * x
+
+    stock, own = (eqx.nn.MLP(1, 1, 2, 1, x, key=KEY) for x in (jax.nn.relu, activation))
+    assert not has_user_code(lj.features.Custom(stock))
+    values = []
+    for scale in 1.0, 2.0:  # noqa: B007
+        values.append(lj.ValueFunction(eqx.nn.Sequential([eqx.nn.Lambda(own)]), [1.0])([1.0]))
+        np.testing.assert_allclose(values[-1], own(jnp.ones(1))[0])
+    assert values[0] != values[1]
