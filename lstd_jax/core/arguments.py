@@ -31,8 +31,10 @@ def is_traced(value: Any) -> bool:
 
 def is_concrete(value: Any) -> bool:
     """Whether this host can read all of `value` now, even inside `jit`."""
-    leaves = jax.tree.leaves(value)
-    return not is_traced(leaves) and all(getattr(x, "is_fully_addressable", True) for x in leaves)
+    return not any(
+        isinstance(leaf, jax.core.Tracer) or not getattr(leaf, "is_fully_addressable", True)
+        for leaf in jax.tree.leaves(value)
+    )
 
 
 def numeric(name: str, value: Any) -> Any:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from lstd_jax.core.arguments import is_concrete
 from lstd_jax.core.user_code import one_call
 
 _SHORT = 256
@@ -22,11 +23,7 @@ _MOST_NUMBERS = 2**20
 def is_eager(*arguments: Any) -> bool:
     """Whether a call on these arguments would run at once, on arrays that this host can read."""
     # Inside `jit`, even an operation on a constant is traced.
-    leaves = [jax.lax.stop_gradient(np.int32(0)), *jax.tree.leaves(arguments)]
-    return not any(
-        isinstance(leaf, jax.core.Tracer) or not getattr(leaf, "is_fully_addressable", True)
-        for leaf in leaves
-    )
+    return is_concrete((jax.lax.stop_gradient(np.int32(0)), arguments))
 
 
 def padded(rows: Any, length: int) -> Any:

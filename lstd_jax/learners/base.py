@@ -280,7 +280,8 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
             exact = {"gamma": unrounded(self.gamma)} if self._in_float64 else {}
             self = replaced(self, **idle, **exact)
             if not is_eager(self, state, data):
-                return _requiring(update(self, state, data), in_order)
+                after = update(self, state, data)
+                return eqx.tree_at(lambda x: x.stream, after, after.stream.requiring(in_order))
             for piece in pieces(data, data.state.shape[1], piece_length(stepwise=self._stepwise)):
                 state = update(self, state, piece)
             return state
@@ -288,12 +289,6 @@ def compiled_update(**neutral: float) -> Callable[[Update], Update]:
         return call
 
     return decorate
-
-
-def _requiring(state: Any, valid: Any) -> Any:
-    if valid is True:
-        return state
-    return eqx.tree_at(lambda x: x.stream, state, state.stream.requiring(valid))
 
 
 def _refuse_ratios(learner: Learner[Any], data: Transitions) -> None:

@@ -99,10 +99,12 @@ class Stream(eqx.Module):
         """What the transitions alone say about a fit."""
         return most_severe(self.fault, flag(Status.NO_DATA, ~self.started))
 
-    def requiring(self, valid: Bool[Array, ""]) -> Self:
-        """Marked `INVALID` for good unless the settings that it was learned under hold."""
+    def requiring(self, valid: Bool[Array, ""] | bool) -> Self:
+        """Marked `INVALID` for good unless what it was learned under is `valid`."""
+        if valid is True:
+            return self
         return dataclasses.replace(
-            self, fault=most_severe(self.fault, flag(Status.INVALID, ~valid))
+            self, fault=most_severe(self.fault, flag(Status.INVALID, jnp.logical_not(valid)))
         )
 
     def merge(self, other: Self) -> Self:

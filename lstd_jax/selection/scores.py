@@ -95,7 +95,7 @@ def score_with_status(
     for piece in pieces(held_out, held_out.state.shape[1]) if eager else [held_out]:
         progress = scorer.add(*progress, piece)
     sums, stream = progress
-    return scorer.mean(sums, stream if in_order is True else stream.requiring(in_order))
+    return scorer.mean(sums, stream.requiring(in_order))
 
 
 class _Sums(NamedTuple):
