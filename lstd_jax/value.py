@@ -1,7 +1,9 @@
 """The linear value function that a learner returns."""
 
 import functools
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,6 +98,13 @@ class ValueFunction(Jittable):
         """
         raise_unless_ok(self.status)
         return self
+
+
+def flagged(value: ValueFunction, status: Status, condition: Any) -> ValueFunction:
+    """`value`, or if the condition holds a failed one with this status."""
+    failed = jnp.where(condition, jnp.nan, value.weights)
+    changed = failed, most_severe(value.status, flag(status, condition))
+    return eqx.tree_at(lambda x: (x.weights, x.status), value, changed)
 
 
 def raise_unless_ok(status: Int[Array, "..."]) -> None:

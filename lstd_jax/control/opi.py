@@ -18,7 +18,8 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.envs.base.env import Env
 from lstd_jax.envs.base.stepping import EpisodeState, begin, observe, play, require_env
-from lstd_jax.learners.base import Learner, own_state
+from lstd_jax.learners.base import Learner
+from lstd_jax.learners.stream_learner import own_state
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.linalg.loops import repeat_while
 from lstd_jax.policies import EpsilonGreedy

@@ -15,12 +15,21 @@ from lstd_jax.core.arguments import (
     ZERO_TO_ONE,
     Numbers,
     Range,
-    as_rows,
     converted,
     floats,
     is_concrete,
     is_traced,
     numeric,
+)
+from lstd_jax.core.columns import (
+    as_actions,
+    as_array,
+    as_column,
+    as_flags,
+    as_states,
+    exact_floats,
+    filled,
+    refuse_outside,
 )
 from lstd_jax.core.episodes import Boundaries, Path, is_terminal
 from lstd_jax.core.narrowing import narrows, require_distinct
@@ -107,37 +116,37 @@ class Transitions(eqx.Module):
             )
         single = reward.ndim == 0
         rows = 1 if single else len(reward)
-        reward = _column("reward", reward, rows)
+        reward = as_column("reward", reward, rows)
 
         # Integers and lists have no precision of their own to follow.
         follows = not jnp.issubdtype(getattr(state, "dtype", int), jnp.floating)
-        given = _array("state", state), _array("next_state", next_state)
-        state = converted(_floats("state", given[0]), reward.dtype) if follows else given[0]
-        next_state = _floats("next_state", given[1])
-        self.state = _states("state", state, rows, single)
+        given = as_array("state", state), as_array("next_state", next_state)
+        state = converted(exact_floats("state", given[0]), reward.dtype) if follows else given[0]
+        next_state = exact_floats("next_state", given[1])
+        self.state = as_states("state", state, rows, single)
         dtype = self.state.dtype
-        self.next_state = converted(_states("next_state", next_state, rows, single), dtype)
+        self.next_state = converted(as_states("next_state", next_state, rows, single), dtype)
         if self.next_state.shape != self.state.shape:
             raise ValueError(
                 f"next_state has dimension {self.next_state.shape[1]}, "
                 f"but state has dimension {self.state.shape[1]}"
             )
-        self.reward = _filled(reward, dtype, rows)
+        self.reward = filled(reward, dtype, rows)
 
-        weight = _column("weight", 1.0 if weight is None else weight, rows)
+        weight = as_column("weight", 1.0 if weight is None else weight, rows)
 
         def factors(name: str, value: Any, allowed: Range) -> Array:
-            _refuse_outside(allowed, name, column := _column(name, value, rows), weight)
-            return _filled(column, dtype, rows)
+            refuse_outside(allowed, name, column := as_column(name, value, rows), weight)
+            return filled(column, dtype, rows)
 
         self.weight = factors("weight", weight, NON_NEGATIVE)
         self.ratio = factors("ratio", 1.0 if ratio is None else ratio, NON_NEGATIVE)
         self.discount = None if discount is None else factors("discount", discount, ZERO_TO_ONE)
 
-        self.terminated = _flags("terminated", False if terminated is None else terminated, rows)
-        self.truncated = _flags("truncated", False if truncated is None else truncated, rows)
+        self.terminated = as_flags("terminated", False if terminated is None else terminated, rows)
+        self.truncated = as_flags("truncated", False if truncated is None else truncated, rows)
         action = None if action is None else numeric("action", action)
-        self.action = None if action is None else _actions(action, rows, single)
+        self.action = None if action is None else as_actions(action, rows, single)
         _require_distinct(self, *given, action)
 
     @classmethod
@@ -234,7 +243,7 @@ class Transitions(eqx.Module):
         if self.reward.ndim and "reward" in fields:
             # To the constructor, one reward would mean one transition.
             reward = floats("reward", fields["reward"])
-            fields["reward"] = reward if reward.ndim else _filled(reward, reward.dtype, len(self))
+            fields["reward"] = reward if reward.ndim else filled(reward, reward.dtype, len(self))
         current.update(fields)
         data = type(self)(**current)
         if "weight" not in fields or len(data) != self.weight.size:
@@ -286,18 +295,6 @@ def require_rows(data: Any) -> Transitions:
     return data
 
 
-def _array(name: str, value: Any) -> Any:
-    return value if isinstance(value, jax.Array) else numeric(name, value)
-
-
-def _floats(name: str, array: Any) -> Array:
-    """`floats`, with NaN for a traced integer that they cannot hold."""
-    states = floats(name, array)
-    if is_traced(array) and jnp.issubdtype(array.dtype, jnp.integer):
-        return jnp.where(states.astype(array.dtype) == array, states, jnp.nan)
-    return states
-
-
 def _require_distinct(data: Transitions, state: Any, next_state: Any, action: Any) -> None:
     """Refuse the arrays as they were given, if `data` has lost differences that matter."""
     dtype, rows = data.state.dtype, len(data)
@@ -316,55 +313,3 @@ def _require_distinct(data: Transitions, state: Any, next_state: Any, action: An
         require_distinct("state", dtype, (here, live), (there, goes_on))
     if actions and data.action is not None:
         require_distinct("action", data.action.dtype, (action.reshape(rows, -1), live))
-
-
-def _states(name: str, value: Any, rows: int, single: bool) -> Float[Array, "rows dim"]:
-    array = floats(name, value)
-    states = as_rows(
-        name, converted(array, shape=(1, array.size)) if single and array.ndim < 2 else array
-    )
-    if len(states) != rows:
-        raise ValueError(f"{name} has {len(states)} rows, but reward has {rows}")
-    return states
-
-
-def _column(name: str, value: Any, rows: int) -> Any:
-    array = _array(name, value)
-    if array.shape not in [(), (rows,), (rows, 1)]:
-        raise ValueError(f"{name} must have shape ({rows},), one entry a row, not {array.shape}")
-    return (
-        (array if is_traced(array) else np.asarray(array)).reshape(rows)
-        if array.ndim == 2
-        else array
-    )
-
-
-def _filled(column: Any, dtype: Any, rows: int) -> Array:
-    """A column as an array of this dtype. One value serves for all rows."""
-    if column.ndim:
-        return converted(column, dtype)
-    full = np.full if is_eager(column) else jnp.full
-    return converted(full(rows, column, dtype))
-
-
-def _flags(name: str, value: Any, rows: int) -> Bool[Array, " rows"]:
-    array = _column(name, value, rows)
-    if array.dtype != bool and not is_traced(array) and not np.isin(array, (0, 1)).all():
-        raise ValueError(f"{name} must hold only true and false, or 1 and 0")
-    return _filled(array, bool, rows)
-
-
-def _actions(array: Any, rows: int, single: bool) -> Shaped[Array, "rows ..."]:
-    array = converted(array[None] if single else array)
-    if array.shape[:1] != (rows,):
-        raise ValueError(f"action must have {rows} rows like reward, but has shape {array.shape}")
-    return array
-
-
-def _refuse_outside(allowed: Range, name: str, values: Any, weight: Any) -> None:
-    if not is_traced((values, weight)):
-        values, weight = np.broadcast_arrays(np.atleast_1d(values), np.asarray(weight))
-        wrong = ~allowed.contains(values) & (weight != 0)
-        if wrong.any():
-            row = wrong.argmax()
-            raise ValueError(f"{name} must lie in {allowed}, but is {values[row]} in row {row}")

@@ -11,7 +11,8 @@ import numpy as np
 from lstd_jax.core.arguments import Bounds, box
 from lstd_jax.core.status import Status, is_usable
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.learners.base import Learner, has_initial_weights
+from lstd_jax.learners.base import Learner
+from lstd_jax.learners.stream_learner import has_initial_weights
 
 __all__ = ["check_learner"]
 

@@ -9,12 +9,19 @@ import jax
 from lstd_jax.core.arguments import MAX_CAPACITY
 from lstd_jax.core.float64 import Wide, callers_precision, via_float64
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.learners import base
+from lstd_jax.learners.base import State
 from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.stream_learner import (
+    StreamLearner,
+    compiled_reading,
+    features_of_state,
+    require_state,
+    value_function,
+)
 from lstd_jax.value import ValueFunction
 
 
-class Float64Learner(base.StreamLearner[base.State]):
+class Float64Learner(StreamLearner[State]):
     """Its `_init`, `update` and `_solve` run inside `in_float64`."""
 
     features: eqx.AbstractVar[FeatureMap]
@@ -24,22 +31,22 @@ class Float64Learner(base.StreamLearner[base.State]):
     @abc.abstractmethod
     def _solve(self, state: Any, features: FeatureMap, dtype: Any) -> Solution: ...
 
-    @base.compiled_reading
+    @compiled_reading
     def solve(self, state: Any) -> ValueFunction:
         features, dtype = self._features_for(state), self._dtype_of(state)
         solution = via_float64(self._solve, dtype)(state, features, dtype)
-        return base.value_function(self, features, state.stream, *solution)
+        return value_function(self, features, state.stream, *solution)
 
     def _dtype_of(self, state: Any) -> Any:
         """That of the data that a state was made for."""
-        base.require_state(state, self._state_type)
+        require_state(state, self._state_type)
         return state.stream.position.dtype
 
     def _features_for(self, state: Any) -> FeatureMap:
-        base.require_state(state, self._state_type)
+        require_state(state, self._state_type)
         # Every such state begins with a matrix that has a row for each feature.
         first = jax.tree.leaves(state, is_leaf=lambda x: isinstance(x, Wide))[0]
-        return base.features_of_state(self.features, state.stream, first.shape[-2])
+        return features_of_state(self.features, state.stream, first.shape[-2])
 
     def _capacity(self, dim: int) -> int:
         """That of the features for states of this dimension, if its square can be held."""

@@ -1,5 +1,6 @@
 """What a state was learned under, so that no learner with other features or settings uses it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from lstd_jax.core.axes import varying_like
 from lstd_jax.core.padding import is_eager
 from lstd_jax.core.stored import stored_as
 from lstd_jax.features.witness import Witness, differ
+from lstd_jax.learners.blocks import Stream
 
 SETTINGS = ("gamma", "trace_decay", "forgetting", "noise", "drift", "ridge", "size")
 POINTS = 16
@@ -80,6 +83,27 @@ class Provenance(eqx.Module):
         counts = is_nudged | ((is_nudged * recorded[:, 1]).max() == 0)
         unlike = (differ(found, recorded, recorded[:, 1].max()) & counts).any()
         return type(self)(self.settings, points, recorded), jnp.int32(unlike) << len(SETTINGS)
+
+
+def compared(
+    learner: Any, state: Any, sample: Any = None, *, features: bool = True
+) -> tuple[Stream, Any, Mismatches]:
+    """A state's stream and provenance once this learner has used it, and how the two differ."""
+    stream, provenance = state.stream, state.provenance
+    if provenance is None:
+        return stream, provenance, jnp.int32(0)
+    owners = {"size": getattr(learner, "features", None)}
+    given = {name: getattr(owners.get(name, learner), name, np.nan) for name in learner._fixed}
+    settings = {name: -1 if x is None else x for name, x in given.items()}
+    provenance, mismatches = provenance.with_settings(settings, stream.started)
+    if features:
+        states, weight = sample or (provenance.points, jnp.zeros(POINTS))
+        if states.shape != provenance.points.shape:  # `update` refuses them.
+            states = provenance.points
+        witness = functools.partial(learner._witness, state)
+        provenance, others = provenance.with_features(witness, stream.started, states, weight != 0)
+        mismatches |= others
+    return *varying_like((stream.requiring(mismatches == 0), provenance)), mismatches
 
 
 def refuse(mismatches: Mismatches, which: str = "state") -> None:

@@ -16,7 +16,8 @@ from lstd_jax.core.settings import TRACE_DECAY
 from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.core.user_code import one_call
-from lstd_jax.learners.base import Learner, own_state
+from lstd_jax.learners.base import Learner
+from lstd_jax.learners.stream_learner import own_state
 from lstd_jax.selection.repeating import (
     cut_before,
     each,

@@ -12,7 +12,8 @@ from lstd_jax.core.arguments import Numbers, is_traced, numeric
 from lstd_jax.core.order import judged
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.core.user_code import one_call
-from lstd_jax.learners.base import Learner, own_state
+from lstd_jax.learners.base import Learner
+from lstd_jax.learners.stream_learner import own_state
 from lstd_jax.selection.repeating import invalid_unless
 from lstd_jax.value import ValueFunction
 

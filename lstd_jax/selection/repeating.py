@@ -12,8 +12,8 @@ from lstd_jax.core.episodes import last_rows, namespace
 from lstd_jax.core.padding import is_eager
 from lstd_jax.core.status import Status
 from lstd_jax.core.transitions import Transitions, require_rows
-from lstd_jax.learners.base import Learner, flagged
-from lstd_jax.value import ValueFunction
+from lstd_jax.learners.base import Learner
+from lstd_jax.value import ValueFunction, flagged
 
 
 def scan(

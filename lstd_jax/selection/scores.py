@@ -16,9 +16,10 @@ from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.tracing import Function, Jittable
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.core.user_code import one_call
-from lstd_jax.learners.base import Learner, need_for_traces
+from lstd_jax.learners.base import Learner
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import eligibility_traces, td_error
+from lstd_jax.learners.stream_learner import need_for_traces
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.value import ValueFunction
 

@@ -16,8 +16,8 @@ from lstd_jax.core.padding import map_points
 from lstd_jax.core.settings import GAMMA, Setting
 from lstd_jax.core.status import is_usable
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.learners.base import compiled_reading
 from lstd_jax.learners.float64 import Float64Learner
+from lstd_jax.learners.stream_learner import compiled_reading
 from lstd_jax.learners.weights import encode_in_use
 
 

@@ -14,13 +14,13 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.noise import PendingEquation, decorrelate
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import td_features
 from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.stream_learner import compiled_update
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.linalg.products import as_summed
 from lstd_jax.linalg.sparse import dense

@@ -18,7 +18,6 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.bayesian.base import BayesianLearner
 from lstd_jax.learners.bayesian.drift import drifted
 from lstd_jax.learners.bayesian.noise import PendingEquation
@@ -26,6 +25,7 @@ from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import root, td_features
 from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.stream_learner import compiled_update
 from lstd_jax.learners.weights import encode_in_use
 from lstd_jax.linalg.solve import has_lost_pivot
 from lstd_jax.linalg.update import block_update

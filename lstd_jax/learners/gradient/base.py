@@ -29,7 +29,10 @@ from lstd_jax.core.transitions import Transitions
 from lstd_jax.core.user_code import followed, is_users, one_call
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import (
+from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
+from lstd_jax.learners.equations import eligibility_traces, td_error
+from lstd_jax.learners.provenance import POINTS, Provenance
+from lstd_jax.learners.stream_learner import (
     StreamLearner,
     compiled_reading,
     compiled_update,
@@ -38,9 +41,6 @@ from lstd_jax.learners.base import (
     status_of,
     value_function,
 )
-from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
-from lstd_jax.learners.equations import eligibility_traces, td_error
-from lstd_jax.learners.provenance import POINTS, Provenance
 from lstd_jax.learners.weights import Vector, checked_initial_weights, encode_in_use, first_weights
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.summation import compensated_add

@@ -21,12 +21,12 @@ from lstd_jax.core.user_code import one_call
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.centered import Centered
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update, own_state, value_function
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks, sparing_traces
 from lstd_jax.learners.equations import eligibility_traces
 from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.sketch import Ends, Sketch
 from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.stream_learner import compiled_update, own_state, value_function
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.linalg.products import as_summed, product
 from lstd_jax.linalg.sparse import dense

@@ -18,11 +18,11 @@ from lstd_jax.core.jit import jit
 from lstd_jax.core.status import Status
 from lstd_jax.core.tracing import select
 from lstd_jax.features.base import FeatureMap
-from lstd_jax.learners.base import compared, compiled_reading
 from lstd_jax.learners.blocks import Stream
 from lstd_jax.learners.float64 import Float64Learner
-from lstd_jax.learners.provenance import SETTINGS, Mismatches, refuse
+from lstd_jax.learners.provenance import SETTINGS, Mismatches, compared, refuse
 from lstd_jax.learners.solve import Solution, solve
+from lstd_jax.learners.stream_learner import compiled_reading
 from lstd_jax.learners.sums import Sums
 from lstd_jax.learners.weights import checked_weights
 

@@ -14,12 +14,12 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
 from lstd_jax.learners.equations import forgetting_weights, td_features
 from lstd_jax.learners.least_squares.base import SummingLearner
 from lstd_jax.learners.provenance import Provenance
 from lstd_jax.learners.solve import Solution
+from lstd_jax.learners.stream_learner import compiled_update
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.learners.weights import checked_weights
 

@@ -23,17 +23,17 @@ from lstd_jax.features.dictionary import Dictionary, candidates, checked_capacit
 from lstd_jax.features.nystrom import Nystrom
 from lstd_jax.features.witness import Witness, witness_of
 from lstd_jax.kernels import Kernel, Kernels, as_kernel, checked_novelty
-from lstd_jax.learners.base import (
+from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
+from lstd_jax.learners.equations import bellman_rows, forgetting_weights, root, td_features
+from lstd_jax.learners.least_squares.online_ridge import OnlineRidge
+from lstd_jax.learners.provenance import Provenance
+from lstd_jax.learners.stream_learner import (
     StreamLearner,
     compiled_reading,
     compiled_update,
     require_state,
     value_function,
 )
-from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks
-from lstd_jax.learners.equations import bellman_rows, forgetting_weights, root, td_features
-from lstd_jax.learners.least_squares.online_ridge import OnlineRidge
-from lstd_jax.learners.provenance import Provenance
 from lstd_jax.linalg.products import product, rows_product
 from lstd_jax.linalg.sparse import column_sums, plus_outer
 from lstd_jax.value import ValueFunction

@@ -14,7 +14,6 @@ from lstd_jax.core.stored import stored_as
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_blocks, sparing_traces
 from lstd_jax.learners.equations import (
     eligibility_traces,
@@ -23,6 +22,7 @@ from lstd_jax.learners.equations import (
 )
 from lstd_jax.learners.least_squares.base import SummingLearner
 from lstd_jax.learners.provenance import Provenance
+from lstd_jax.learners.stream_learner import compiled_update
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.learners.weights import checked_weights
 from lstd_jax.linalg.products import as_summed

@@ -16,11 +16,16 @@ from lstd_jax.core.tracing import select
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.features.custom import Features, as_features
-from lstd_jax.learners.base import compiled_update, features_of_state, own_state, require_state
 from lstd_jax.learners.blocks import Stream, TransitionBlock, scan_steps
 from lstd_jax.learners.equations import eligibility_traces, td_features
 from lstd_jax.learners.float64 import Float64Learner
 from lstd_jax.learners.provenance import Provenance
+from lstd_jax.learners.stream_learner import (
+    compiled_update,
+    features_of_state,
+    own_state,
+    require_state,
+)
 from lstd_jax.learners.weights import Vector, encode_in_use
 
 Rows = tuple[Vector, Vector, Vector]
