@@ -30,6 +30,8 @@ def parse():
     reading = parser.add_argument_group("as for read_transitions")
     reading.add_argument("--layout")
     reading.add_argument("--ends")
+    reading.add_argument("--axes")
+    reading.add_argument("--valid")
     reading.add_argument("--time-limit", type=int)
     hosts = parser.add_argument_group("without Slurm")
     hosts.add_argument("--coordinator", metavar="ADDRESS:PORT", help="Where host 0 listens")
@@ -92,7 +94,9 @@ def main():
     )
     mine = files[jax.process_index() :: jax.process_count()]
 
-    reading = {name: getattr(options, name) for name in ("layout", "ends", "time_limit")}
+    reading = {
+        name: getattr(options, name) for name in ("layout", "ends", "axes", "valid", "time_limit")
+    }
     read = functools.partial(lj.read_transitions, **reading)
     bounds = common_bounds(mine, read)
     features = lj.features.ELM.sample(jax.random.key(0), bounds, options.size)

@@ -25,7 +25,8 @@ def _vector(meaning: str) -> Any:
 
 def command(
     log: Annotated[
-        Path, typer.Argument(help="CSV, TSV, Parquet, JSON lines, NPZ, HDF5 or a Minari folder.")
+        Path,
+        typer.Argument(help="CSV, TSV, Parquet, JSON, NPZ or HDF5; or a Minari or Parquet folder."),
     ],
     gamma: Annotated[float, typer.Option(metavar="G", help="The discount factor, 0 to 1.")],
     target: Annotated[
@@ -48,15 +49,26 @@ def command(
         typer.Option(
             metavar="LIBRARY",
             help="The library whose conventions the rows follow: cleanrl, rlds, dm_env, rllib, "
-            "d3rlpy or imitation.",
+            "d3rlpy, imitation, sb3, torchrl or flashbax; or plain.",
         ),
     ] = None,
     ends: Annotated[
         str | None,
-        typer.Option(metavar="terminated|truncated", help="How episodes end, if no flag says."),
+        typer.Option(
+            metavar="HOW",
+            help="How episodes end if no flag says: terminated or truncated. With every_row, each "
+            "row is a whole episode.",
+        ),
     ] = None,
     time_limit: Annotated[
         int | None, typer.Option(metavar="STEPS", help="Episodes this long are truncated.")
+    ] = None,
+    axes: Annotated[
+        str | None,
+        typer.Option(metavar="ORDER", help="Of two leading axes: time,envs or envs,time."),
+    ] = None,
+    missing: Annotated[
+        str | None, typer.Option(metavar="indicate", help="Fill and flag the state's empty cells.")
     ] = None,
     decimal: Annotated[
         str | None, typer.Option(metavar=".|,", help="The decimal mark, if numbers do not show it.")
@@ -66,6 +78,7 @@ def command(
     action: Annotated[list[str] | None, _vector("The action")] = None,
     reward: Annotated[str | None, _one("The reward")] = None,
     terminated: Annotated[str | None, _one("True where the next state is terminal")] = None,
+    continues: Annotated[str | None, _one("0 where the next state is terminal")] = None,
     truncated: Annotated[
         str | None, _one("True where an episode is cut off, as by a time limit")
     ] = None,
@@ -81,6 +94,10 @@ def command(
     lane: Annotated[
         str | None, _one("The id of the parallel environment that a row is from")
     ] = None,
+    valid: Annotated[
+        str | None, _one("Which rows are real: a mask, a length for each episode, or a count")
+    ] = None,
+    weight: Annotated[str | None, _one("0 for a step that is not to count")] = None,
     seed: Annotated[
         int, typer.Option(help="The random seed for features, held-out episodes and resampling.")
     ] = 0,
@@ -92,29 +109,13 @@ def command(
     Columns with the usual names are found automatically. To say that there is no such column, give
     an empty name, as in --step ''.
     """
-    columns = {
-        "state": state,
-        "next_state": next_state,
-        "action": action,
-        "reward": reward,
-        "terminated": terminated,
-        "truncated": truncated,
-        "done": done,
-        "last": last,
-        "start": start,
-        "episode": episode,
-        "step": step,
-        "lane": lane,
-        "ratio": ratio,
-    }
-    named = {role: False if name in ("", [""]) else name for role, name in columns.items()}
+    asked = {name: x for name, x in locals().items() if name not in ("log", "out", "float32")}
+    asked = {name: False if x in ("", [""]) else x for name, x in asked.items()}
 
     def work() -> "Report":
         from lstd_jax.evaluation import evaluate
 
-        reading = {"layout": layout, "ends": ends, "time_limit": time_limit, "decimal": decimal}
-        asked: dict[str, Any] = {"target": target, "behaviour": behaviour, **reading, **named}
-        return evaluate(log, gamma=gamma, seed=seed, **asked)
+        return evaluate(log, **asked)
 
     source = log.expanduser().resolve()
     folder = (out or RESULTS / source.stem).expanduser()

@@ -87,29 +87,30 @@ def evaluate(
         found = off_policy.evaluate(read, gamma, policy, features, random)
     for reason in found.warnings:
         warnings.warn(reason, stacklevel=2)
-    return found
+    return dataclasses.replace(found, dimensions=read.dimensions, actions=read.actions)
 
 
 def _read(source: Any, reading: dict[str, Any]) -> Log:
     if isinstance(source, Transitions):
-        if reading["target"] or reading["behaviour"]:
-            raise ValueError(
-                "Transitions have no columns to name; give target as a policy, and the ratio in "
-                "place of behaviour"
-            )
         log = _of_transitions(jax.tree.map(np.asarray, require_rows(source)), reading)
     else:
         log = read_log(source, **reading)
-        log.transitions()  # The states must suit JAX's dtype, though only some go into each fit.
-    if np.any(log.fields.get("weight", 1) != 1):
+        data = log.transitions()  # The states must suit JAX's dtype, though few go into each fit.
+        if not np.all(log.fields.get("weight", 1)):
+            live, found = _counted(data)
+            fields = {name: x[live] for name, x in log.fields.items()}
+            leads_on = np.append(found.continues[live][1:], live[-1] == len(data) - 1)
+            fields["truncated"] |= ~leads_on & ~fields["terminated"]
+            log = dataclasses.replace(log, fields=fields | {"first": found.starts[live]})
+    if np.ptp(log.fields.get("weight", 1)):
         raise ValueError(
-            "evaluate counts every episode alike, so every weight must be 1; "
+            "evaluate counts every episode alike, so all weights but 0 must be equal; "
             "use lj.LSTD or lj.ope for weighted rows"
         )
     return log
 
 
-def _of_transitions(data: Transitions, reading: dict[str, Any]) -> Log:
+def _counted(data: Transitions) -> tuple[np.ndarray, Boundaries]:
     """The weighted rows of the episodes whose starts have weight. Masked steps leave gaps."""
     if not len(live := np.flatnonzero(data.weight)):
         raise ValueError("the log has no rows")
@@ -119,11 +120,20 @@ def _of_transitions(data: Transitions, reading: dict[str, Any]) -> Log:
             "the first transition of every episode has weight 0, so there is no start to evaluate. "
             "Give them weight, or leave them out to start later"
         )
-    live = live[found.starts[found.first][numbers(found.first)[live]]]
+    return live[found.starts[found.first][numbers(found.first)[live]]], found
+
+
+def _of_transitions(data: Transitions, reading: dict[str, Any]) -> Log:
+    if any(reading.get(role) for role in ("target", "behaviour", "weight", "ratio")):
+        raise ValueError(
+            "Transitions have no columns to name; give target as a policy, and the ratio in "
+            "place of behaviour"
+        )
+    live, found = _counted(data)
     columns = vars(data) | {"terminated": is_terminal(data)}
     table = {name: x[live] for name, x in columns.items() if x is not None}
     discount = table.pop("discount", None)
-    log = read_log(table, weight="weight", ratio="ratio", **reading)
+    log = read_log(table, **reading | {"weight": "weight", "ratio": "ratio"})
     fields = log.fields | {"row": live[log.fields["row"]]}
     if discount is not None:
         fields["discount"] = discount[log.fields["row"]]

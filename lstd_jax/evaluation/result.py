@@ -1,6 +1,6 @@
 """What `evaluate` gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,8 @@ class Evaluation(Report):
             no returns in the log, so its error is the root-mean-square TD error.
         constant_error: The same for a constant.
         warnings: The reasons for doubt, which are in the summary too.
+        dimensions: A name for each dimension of the states that `value` takes.
+        actions: The name of each action by its number, if the log named them.
         off_policy: For a target, the verdict, the gain over the logged policy and the diagnostics.
         results: Every candidate with its error, best first.
         summary: All this in Markdown, with how the log was read.
@@ -70,6 +72,8 @@ class Evaluation(Report):
     error: float
     constant_error: float
     warnings: tuple[str, ...]
+    dimensions: Sequence[str] = ()
+    actions: Sequence[str] = ()
     off_policy: OffPolicy | None = None
 
     def __repr__(self) -> str:

@@ -225,7 +225,7 @@ def test_a_refit_is_lstd_on_the_other_rows(which):
         (3, {"gamma": 0.9}, "at least 4 transitions"),
         (50, {"gamma": 1}, "no episode terminates"),
         (50, {"gamma": 1.5}, "gamma must lie in"),
-        (50, {"gamma": 0.9, "weight": "rho"}, "every weight must be 1"),
+        (50, {"gamma": 0.9, "weight": "rho"}, "all weights but 0 must be equal"),
     ],
 )
 def test_refusals(rows, options, message):

@@ -231,7 +231,7 @@ def changed(**columns):
         (changed(action=lambda x: x.action % 2 + 1), {"target": lj.policies.Uniform(2)}, "1 to 2"),
         (changed(action=lambda x: x.action / 2), {}, "whole number"),
         (changed(action=lambda x: x.action.where(x.index != 7)), {}, "action"),
-        (changed(action="left"), {}, "if it holds text"),
+        (changed(action="left"), {}, "a column named after each"),
         (changed().drop(columns="action"), {}, "needs the logged action"),
         (changed(), {"target": lj.policies.Uniform(2)}, "has 2 actions"),
         (changed(), {"target": lj.policies.Uniform(4)}, "has 4 actions"),

@@ -6,9 +6,10 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+from pyarrow import dataset
 
 import lstd_jax as lj
-from lstd_jax.io.logs import arrow, read_log
+from lstd_jax.io.logs import read_log
 from tests.io.test_log_layouts import (
     STEPS,
     assert_is_the_chain,
@@ -77,8 +78,8 @@ def test_a_task_may_pay_nothing_for_its_last_step():
 def test_unused_flags_that_line_up_with_jumps(name):
     log, ended = plain(name)
     log |= {"terminated": np.zeros(len(ended))}
-    for flag, advice in [(ended, "--last"), (np.roll(ended, 1), "--start"), (~ended, "opposite")]:
-        with pytest.warns(UserWarning, match=f"'mark' was not used, but it lines up .*{advice}"):
+    for flag, advice in [(ended, "last"), (np.roll(ended, 1), "start"), (~ended, "continues")]:
+        with pytest.warns(UserWarning, match=f"'mark' was not used, but lines up .*--{advice}"):
             lj.read_transitions(log | {"mark": flag})
     assert not warnings_of(log | {"mark": ended}, last="mark")
 
@@ -87,7 +88,7 @@ def test_unused_flags_are_found_in_text_and_beside_other_flags(tmp_path):
     log = renamed(STEPS, obs="obs", reward="reward", terminals="terminated")
     log = end_to_end([log | {"cut": np.where(STEPS["last"], "yes", "no")}] * 2)
     pd.DataFrame(log).to_csv(tmp_path / "log.csv")
-    assert "'cut' was not used, but it lines up with 4 jumps" in warnings_of(tmp_path / "log.csv")
+    assert "'cut' was not used, but lines up with jumps" in warnings_of(tmp_path / "log.csv")
     assert_is_the_chain(tmp_path / "log.csv", last="cut")
 
 
@@ -103,7 +104,7 @@ def test_flags_that_are_a_row_late(more):
     log, ended = plain()
     log |= {name: played("CartPole-v1")[name] for name in more}
     log |= {"done": np.append(False, ended[:-1])}
-    with pytest.warns(UserWarning, match="a row before the ends in 'done'.*--layout cleanrl"):
+    with pytest.warns(UserWarning, match="a row before the ends.*--layout cleanrl"):
         lj.read_transitions(log)
     np.testing.assert_array_equal(lj.read_transitions(log, "cleanrl").terminated, ended[:-1])
 
@@ -117,19 +118,20 @@ def test_late_flags_among_a_few_numbered_states():
 
 def test_flags_that_are_a_row_early():
     log, ended = plain()
-    assert "a row after the ends in 'done'" in warnings_of(log | {"done": np.roll(ended, -1)})
-    assert "a row after the ends in 'done'" in warnings_of(log | {"done": ended}, "cleanrl")
+    assert "flags a row early" in warnings_of(log | {"done": np.roll(ended, -1)})
+    assert "rows after an episode's end" in warnings_of(log | {"done": ended}, "cleanrl")
 
 
-def test_cleanrls_names_are_warned_of_where_the_numbers_are_too_few():
+def test_cleanrls_names_raise_a_question_where_the_rows_are_too_few():
     log = {name: values[:12, 0] for name, values in cleanrl().items()}
-    assert "names are CleanRL's" in warnings_of(log)
+    with pytest.raises(ValueError, match=r"--layout.*cleanrl if .* or plain"):
+        lj.read_transitions(log)
     assert not warnings_of(log, "cleanrl")
 
 
 def test_next_states_that_are_the_states():
     log = STEPS | {"next_obs": STEPS["obs"]}
-    with pytest.warns(UserWarning, match="'next_obs' equals its own row's state.*--next-state"):
+    with pytest.warns(UserWarning, match="next state equals its own row's state.*--next-state"):
         lj.read_transitions(log)
     assert_is_the_chain(log, next_state=False)
     assert not warnings_of(log | {"terminated": np.ones(45), "last": np.ones(45)})  # a bandit
@@ -139,7 +141,7 @@ def test_next_states_that_are_the_states():
 def test_placeholder_rows(edge, layout):
     log = with_final_row(arrival=edge == "first")
     log = renamed(log, obs="observation", pay="reward", last="is_last", terminated="is_terminal")
-    with pytest.warns(UserWarning, match=f"{edge} row .* placeholder: 'pay'.*--layout {layout}"):
+    with pytest.warns(UserWarning, match=f"{edge} row .* placeholder.*--layout {layout}"):
         lj.read_transitions(log, reward="pay")
     assert_is_the_chain(log, layout, reward="pay")
     wrong = {"dm_env": "rlds", "rlds": "dm_env"}[layout]
@@ -150,7 +152,7 @@ def test_placeholder_rows(edge, layout):
 def test_sparse_rewards_leave_the_layout_open(arrival):
     log = with_final_row(arrival=arrival) | {"action": None}
     log["reward"] = log["reward"] == 9
-    with pytest.warns(UserWarning, match="does not show which.*--layout dm_env.*--layout rlds"):
+    with pytest.raises(ValueError, match=r"more than one layout.*rlds.*dm_env.*plain"):
         lj.read_transitions(log)
     data = lj.read_transitions(log, "dm_env" if arrival else "rlds")
     np.testing.assert_array_equal(data.reward, data.terminated)
@@ -158,7 +160,7 @@ def test_sparse_rewards_leave_the_layout_open(arrival):
 
 def test_a_layout_that_drops_the_only_rewards_is_warned_of():
     log = with_final_row(arrival=True)
-    assert "drops 'reward'" in warnings_of(log | {"reward": log["is_terminal"]}, "rlds")
+    assert "drops rewards" in warnings_of(log | {"reward": log["is_terminal"]}, "rlds")
 
 
 def test_whole_steps_may_have_the_names_of_rlds():
@@ -173,26 +175,26 @@ def test_a_step_that_pays_nothing_but_has_an_action_is_kept(unpaid):
     log = renamed(STEPS, observation="obs", action="action", is_last="last")
     edge = np.roll(STEPS["last"], unpaid == "first")
     log |= {"reward": STEPS["reward"] * ~edge, "is_terminal": STEPS["last"]}
-    with pytest.warns(UserWarning, match="was read as a step"):
-        data = lj.read_transitions(log)
-    np.testing.assert_array_equal(data.reward, log["reward"])
+    with pytest.raises(ValueError, match="or plain if each row is a step"):
+        lj.read_transitions(log)
+    np.testing.assert_array_equal(lj.read_transitions(log, "plain").reward, log["reward"])
 
 
 def test_unused_flags_where_the_start_is_often_visited_again():
     state = np.tile([0, 1, 0, 2, 0, 3], 30)
     log = {"obs": state, "reward": state + 1, "t": np.arange(180), "fell": state == 3}
-    assert "'fell' was not used, but it lines up with 29 jumps" in warnings_of(log)
+    assert "'fell' was not used, but lines up with jumps" in warnings_of(log)
 
 
 def test_unused_images_are_not_unpacked(tmp_path, monkeypatch):
     pd.DataFrame(STEPS | {"image": [np.zeros(50)] * 45}).to_parquet(tmp_path / "log.parquet")
-    loaded, joined = [], arrow.joined
-    monkeypatch.setattr(arrow, "joined", lambda *x: loaded.append(joined(*x)) or loaded[-1])
+    loaded, field = [], dataset.field
+    monkeypatch.setattr(dataset, "field", lambda name: loaded.append(name) or field(name))
     assert_is_the_chain(tmp_path / "log.parquet")
-    assert loaded
-    assert all(cells.dtype != object for cells in loaded)
+    assert "obs" in loaded
+    assert "image" not in loaded
 
 
 def test_numbered_actions_that_may_be_late():
     log = with_final_row(arrival=True, late_action=True)
-    assert "'action' is 0 in every" in warnings_of(log | {"action": np.ceil(log["action"])})
+    assert "first action is 0" in warnings_of(log | {"action": np.ceil(log["action"])})

@@ -108,10 +108,13 @@ def test_a_time_limit_ends_episodes_that_nothing_else_marks():
         (BARE | {"prev_state": CLEAN["state"], "done": ENDS}, "not 'prev_state'"),
         (BARE | {"to_state": CLEAN["next_state"], "done": ENDS}, "not 'to_state'"),
         (flat().assign(state_speed=STEP), "not 'state_speed'"),
-        (BARE | {"masks": ~ENDS, "step": np.arange(9)}, "Not used: 'masks'"),
+        (BARE | {"not_done": ~ENDS, "step": np.arange(9)}, "'not_done'.*--continues"),
         (BARE | {"done": np.roll(ENDS, 1), "episode": EPISODE}, "3 terminal rows are not the last"),
         (BARE | {"step": [0, 1, 2, 3, 3, 4, 5, 6, 7]}, "same step as the row before"),
-        (pd.concat([flat(), *[flat().astype(float) * 0] * 3]).astype(float), "last 27 rows"),
+        (
+            pd.concat([flat(), *[flat().astype(float) * 0] * 3]).astype(float),
+            "end in blank rows.*--valid",
+        ),
     ],
 )
 def test_signs_of_a_misreading_are_warned_of(arrays, warning):

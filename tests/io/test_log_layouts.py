@@ -249,17 +249,9 @@ def test_rows_of_one_length_may_be_episodes_or_environments(suffix, tmp_path):
         assert assert_is_the_chain(tmp_path / f"episodes.{suffix}") == [0, 0, 0]
 
 
-def test_axes_that_nothing_proves_are_warned_of():
-    log = {"obs": np.arange(12.0).reshape(3, 4), "reward": np.ones((3, 4))}
-    with pytest.warns(UserWarning, match=r"\(3, 4\) were read as \(steps, .*--layout imitation"):
-        lj.read_transitions(log, ends="truncated")
-    data = lj.read_transitions(log, "imitation", ends="truncated")
-    np.testing.assert_array_equal(data.next_state, data.state + 1)
-
-
 def test_a_reward_for_each_agent_is_not_taken_for_an_episode():
     log = {"obs": np.arange(24.0).reshape(4, 3, 2), "reward": np.ones((4, 3)), "done": np.eye(4)[3]}
-    with pytest.raises(ValueError, match=r"one number a row, not 3.*--layout imitation"):
+    with pytest.raises(ValueError, match=r"--axes .*only one reward"):
         lj.read_transitions(log)
     assert read_log(log, "imitation").fields["row"].tolist() == [0, 1, 3, 4, 6, 7, 9, 10, 11]
     longer = read_log(log | {"reward": np.ones((4, 2))}).fields
@@ -306,7 +298,7 @@ def test_minari_keeps_no_dataset_open(tmp_path, monkeypatch):
         (time_steps().replace({"step_type": {1: 3}}), None, "row 1 .*'step_type' is 3"),
         (time_steps().replace({"discount": {0: np.nan}}), None, "row 9 .*'discount' is empty"),
         (with_final_row(arrival=True, blank=np.nan), "rlds", "row 0 .*'reward' is empty"),
-        (cleanrl() | {"next_obs": np.ones(2)}, None, r"shape \(35, 2\).*next_state=False"),
+        (cleanrl() | {"next_obs": np.ones(2)}, None, "for each step.*next_state=False"),
         (
             {"obs": [[0, 1, 2], [1, 2]], "reward": [[1, 2, 3], [2, 3]], "next_obs": [3, 3]},
             None,

@@ -74,7 +74,7 @@ def test_cleanrl_with_late_resets_has_the_layout_of_rlds():
     ended = log["terminated"] | log["truncated"]
     dones = np.insert(ended[:-1], 0, False, axis=0)
     buffers = {"obs": log["obs"], "rewards": log["reward"], "dones": dones}
-    assert "--layout rlds leaves them out" in warnings_of(buffers, layout="cleanrl")
-    fields = read_log(buffers, "rlds").fields
+    assert "use --layout rlds" in warnings_of(buffers, layout="cleanrl")
+    fields = read_log(buffers, "rlds", axes="time,envs").fields
     np.testing.assert_array_equal(fields["reward"], 1)
     np.testing.assert_array_equal(fields["terminated"], ended.T.ravel()[fields["row"]])

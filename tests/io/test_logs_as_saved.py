@@ -85,10 +85,34 @@ def test_commas_in_nested_whole_numbers_are_not_decimal(cell, reward, saved):
     assert_reads_as({"state": [[1, 2, 3, 4]]}, saved(f"s;r;sp\n{cell};{reward};{cell}\n"))
 
 
-def test_chunks_of_different_kinds_join_up(saved, monkeypatch):
-    monkeypatch.setattr(text, "_CHUNK_CELLS", 20)
-    for way in ["mixed flags", "decimal commas", "typographic minus"]:
-        assert_reads_as(CLEAN, saved(SAVED[way]))
+def test_pandas_and_the_careful_parser_agree(saved):
+    """One typographic minus sends a whole column to ours, in a file that pandas cuts in chunks."""
+    values = np.random.default_rng(0).normal(size=300_000).round(3)
+    body = "".join(f"{x},{x},0\n" for x in values)
+    for last in ["-1,-1,1", "−1,−1,True"]:
+        data = lj.read_transitions(saved(f"obs,reward,done\n{body}{last}\n"))
+        np.testing.assert_array_equal(data.reward, [*values, -1])
+        np.testing.assert_array_equal(data.state[:, 0], data.reward)
+        assert data.terminated.nonzero()[0].tolist() == [len(values)]
+
+
+def test_ids_keep_all_their_digits_beside_a_row_of_empty_cells(saved):
+    rows = [f"{10**17 + i // 2},{i},1" for i in range(3)]
+    path = saved("\n".join(["episode,obs,reward", *rows, ",,"]))
+    assert_reads_as({"terminated": [0, 1, 1]}, path, ends="terminated")
+
+
+def test_a_late_cell_may_show_the_decimal_mark(saved):
+    path = saved("s;r;done\n" + "1;0;0\n" * 999 + "1;1,250;0\n1;0,5;1\n")
+    assert lj.read_transitions(path).reward[-2:].tolist() == [1.25, 0.5]
+
+
+@pytest.mark.parametrize("row", [0, 5, 600])
+def test_a_cell_too_many_is_never_dropped(row, saved):
+    lines = ["1,2,0"] * 900
+    lines[row] += ",7"
+    with pytest.raises(ValueError, match=f"line {row + 2} has 4 cells"):
+        lj.read_transitions(saved("\n".join(["obs,reward,done", *lines])))
 
 
 @pytest.mark.parametrize(
@@ -243,8 +267,8 @@ def test_a_header_far_down_is_placed(line, saved):
 def test_a_json_array_may_be_longer_than_a_line_of_a_table(saved, monkeypatch):
     path = saved(as_lists().to_json(orient="records") + " " * 2**21, "log.json")
     assert_reads_as(CLEAN, path)
-    monkeypatch.setattr(table, "MAX_JSON_BYTES", 2**20)
-    with pytest.raises(ValueError, match="bytes in one JSON value"):
+    monkeypatch.setattr(text, "MAX_JSON_BYTES", 2**20)
+    with pytest.raises(ValueError, match="too large.* bytes in one"):
         lj.read_transitions(path)
 
 

@@ -7,6 +7,7 @@ from lstd_jax.evaluation.off_policy.choosing import Candidate
 from lstd_jax.evaluation.off_policy.question import Question
 from lstd_jax.evaluation.table import Table
 from lstd_jax.io.logs import Log
+from lstd_jax.io.logs.actions import called
 from lstd_jax.io.logs.table import shown
 
 _BY_CHANCE = 0.03
@@ -38,7 +39,7 @@ def crowded_bands(log: Log, visits: np.ndarray) -> list[tuple[str, float, float]
         and action.ndim == 1
     ):
         numbers = np.unique(action)[:_MOST_DIMENSIONS]
-        bands += [(f"action {number}", action == number) for number in numbers]
+        bands += [(f"action {called(number, log.actions)}", action == number) for number in numbers]
     shares = [(name, rows.mean(), visits[rows].sum()) for name, rows in bands]
     crowded = [each for each in shares if each[2] > max(_CROWDED * each[1], _TAIL)]
     return sorted(crowded, key=lambda each: each[1] / each[2])[:_MOST_BANDS]

@@ -15,7 +15,7 @@ from lstd_jax.core.padding import to_power_of_two
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.evaluation.fitting import Family
 from lstd_jax.evaluation.table import Table, distinct_rows
-from lstd_jax.io.logs import Log, probabilities
+from lstd_jax.io.logs import Log, actions
 from lstd_jax.io.logs.episodes import Fields
 from lstd_jax.io.logs.names import option
 from lstd_jax.io.logs.table import Remarks
@@ -58,8 +58,7 @@ class Question:
             only = Choices(np.ones((len(fields["row"]), 1)))  # type: ignore[arg-type]
             return cls(fields, (only, only, only), np.zeros(1, int), ratio, by_ratio=True)
 
-        target = fields["target"]
-        labels = probabilities.labels_of(log.columns["target"], target.shape[1])
+        target, labels = fields["target"], log.labels
         _warn_unless_of_state(fields, log.remarks)
         taken = fields["choice"][:, None] == np.arange(len(labels))
         following = target[_rows_like_next_states(fields, log.remarks)]
@@ -69,9 +68,9 @@ class Question:
     @property
     def inputs(self) -> Fields:
         """The log as features see it: with a continuous action, if any, after each state."""
-        if (actions := self.choices[0].actions) is None:
+        if (taken := self.choices[0].actions) is None:
             return self.fields
-        joint = np.hstack([self.fields["state"], actions[:, 0]])
+        joint = np.hstack([self.fields["state"], taken[:, 0]])
         return self.fields | {"state": joint, "next_state": joint}
 
     def problem(self, family: Family, rows: np.ndarray | slice = slice(None)) -> Problem:
@@ -114,7 +113,7 @@ def _numbered(*probabilities: Any) -> Any:
 def _asked(log: Log, target: Target) -> tuple[Any, np.ndarray | None, Any]:
     """The three choices, the labels, and a function for the target's chance of each action."""
     fields, rows = log.fields, np.arange(len(log.fields["row"]))
-    action, goes_on = probabilities.logged_actions(fields, "a target"), ~fields["terminated"]
+    action, goes_on = actions.logged_actions(fields, "a target"), ~fields["terminated"]
     next_state = np.where(goes_on[:, None], fields["next_state"], fields["state"])
     here, following = (
         jax.device_get(_at(target, states, 2 * rows + offset))
@@ -142,7 +141,7 @@ def _asked(log: Log, target: Target) -> tuple[Any, np.ndarray | None, Any]:
             raise ValueError("the log's actions are whole numbers, but the target's are not")
         labels = np.union1d(action, drawn.astype(int))
         shares = list(drawn == labels)
-    place = probabilities.places(fields, labels, shares[0], "the target", log.remarks)
+    place = actions.places(fields, labels, log.actions, shares[0], "the target", log.remarks)
     taken = place[:, None] == np.arange(len(labels))
     return _numbered(taken, *shares), labels, lambda: shares[0][rows, place]
 

@@ -1,7 +1,6 @@
 """From cells as people write them to numbers. A cell that is not one is named, never guessed."""
 
-import array
-import math
+import contextlib
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -9,246 +8,140 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lstd_jax.io.logs.table import (
-    MAX_DIMENSIONS,
-    MAX_NUMBERS,
-    Column,
-    Table,
-    shown,
-    within_limit,
-)
+from lstd_jax.io.logs import table as limits
+from lstd_jax.io.logs.table import Column, Table, shown, within_limit
 
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
+_NO_NUMBER = {"none", *map(str.lower, MISSING)}  # Among words, "none" is one like any other.
 _TRUTH = {word: word[0] in "ty" for word in ["true", "false", "t", "f", "yes", "no", "y", "n"]}
-_MISSING = {"", "none", "null", "na", "n/a", "#n/a", "<na>"}
-_STEP_TYPES = {"FIRST": 0, "MID": 1, "LAST": 2}
-_OTHER_MARK = {".": ",", ",": "."}
-_GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\s]\d{{3}})+([{mark}]\d*)?")
-    for mark, other in _OTHER_MARK.items()
-}
-_PLAIN = {mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?") for mark in ".,"}
+_FORM = r"[+-]?(?=@?\d)(\d*|[1-9]\d{0,2}([#'’\s]\d{3})+)(@\d*)?([eE][+-]?\d+)?"
+_NUMBER = {x: re.compile(_FORM.replace("@", f"[{x}]").replace("#", y)) for x, y in [".,", ",."]}
 _UNDECIDED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# A half-open interval is a name. (1.5) is −1.5 to a spreadsheet and 1.5 to Python.
+_VECTOR = re.compile(r"(?!\(.*\]$|\[.*\)$|\(-?\d+(\.\d*)?\)$).*[\])]", re.DOTALL)
 # What surrounds the numbers when NumPy, JAX or PyTorch print an array.
 _PRINTING = re.compile(r"[\w.]+\(|,\s*(dtype|device|weak_type|grad_fn|requires_grad)=[^,)]*")
-_BRACKETS = str.maketrans("[]()", "    ")
-_COMMA_IN_NUMBER = re.compile(r"(?<=\d),(?=\d)")
-_COMMA_AT_BRACKET = re.compile(r"[\])],|,\s*[\[(]")
+_BRACKETS = str.maketrans("[]();\r\n", " " * 7)
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that most cells prove to be decimal. 1,234 and 1.234 prove nothing."""
-    votes = {".": 0, ",": 0}
-    for cell in cells:
-        cell = _tidy(cell)
-        if not _UNDECIDED.fullmatch(cell):
-            for mark in votes:
-                votes[mark] += mark in cell and _is_number(cell, mark)
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+    telling = [cell for cell in map(tidy, cells) if not _UNDECIDED.fullmatch(cell)]
+    votes = [m for x in telling for m in ".," if m in x and _NUMBER[m].fullmatch(x)]
+    return max(".,", key=votes.count) if votes else None
 
 
-def numbers(
-    table: Table, column: Column, *, may_be_missing: bool = False, is_flag: bool = False
-) -> np.ndarray:
-    """A column as `(rows, width)` numbers. With `may_be_missing`, empty cells are NaN."""
-    cells = column.load()
-    if cells.dtype.kind in "biuf":
-        values = cells.reshape(len(cells), -1)
-    elif cells.dtype.kind in "OUST":
-        values = _parsed(table, column, cells, is_flag)
-    else:
-        raise ValueError(f"column {shown(column.name)} holds {cells.dtype}, not real numbers")
-    if not values.shape[1]:
-        raise ValueError(f"column {shown(column.name)} holds no numbers")
-    if not may_be_missing:
-        require_finite(table, column, values)
-    return values
+def unless_packed(name: str, cells: Any) -> Any:
+    """The cells, unless the first begins as a JPEG does, or as an LZ4 frame does in Base64."""
+    first = cells[0] if cells.ndim and len(cells) else None
+    start = first.tobytes() if isinstance(first, np.ndarray) and first.dtype == np.uint8 else first
+    if isinstance(start, bytes) and start.startswith(b"\xff\xd8\xff"):
+        remedy = "name other parts as the state, or load them with Minari and give their features"
+        raise ValueError(f"{shown(name)} holds JPEG frames, which are not read; {remedy}")
+    if isinstance(start, str) and start.startswith("BCJNG"):
+        remedy = "have RLlib write plain numbers with output_compress_columns=[]"
+        raise ValueError(f"{shown(name)} holds pickles, which could run code; {remedy}")
+    return cells
 
 
-def require_finite(table: Table, column: Column, values: np.ndarray, needed: Any = True) -> None:
-    """Refuse the first of the `needed` rows that lacks a number."""
-    wrong = ~np.isfinite(values).all(1) & needed
-    if wrong.any():
-        row = wrong.argmax()
-        fault = "is infinite" if np.isinf(values[row]).any() else "is empty or NaN"
-        raise ValueError(f"{table.place(row, column)} {fault}, where a number is needed")
+def numbers(table: Table, column: Column, is_flag: bool = False) -> np.ndarray:
+    """A column as `(rows, width)` numbers. Empty cells are NaN."""
+    cells = unless_packed(column.name, column.load())
+    if cells.dtype.kind not in "biufOUST" or not cells.size:
+        what = f"{cells.dtype}, not real numbers" if cells.size else "no numbers"
+        raise ValueError(f"column {shown(column.name)} holds {what}")
+    is_ready = cells.dtype.kind in "biuf"
+    return cells.reshape(len(cells), -1) if is_ready else _parsed(table, column, is_flag)
 
 
-def scalars(table: Table, column: Column, **options: bool) -> np.ndarray:
-    """A column with one number a row. The options are those of `numbers`."""
-    values = numbers(table, column, **options)
-    if values.shape[1] != 1:
-        raise ValueError(
-            f"column {shown(column.name)} must have one number a row, not {values.shape[1]}"
-        )
+def scalars(table: Table, column: Column, is_flag: bool = False) -> np.ndarray:
+    """A column with one number a row."""
+    if (width := (values := numbers(table, column, is_flag)).shape[1]) != 1:
+        raise ValueError(f"column {shown(column.name)} must have one number a row, not {width}")
     return values[:, 0]
 
 
-def flags(table: Table, column: Column) -> np.ndarray:
-    """A column of true and false."""
-    # Gym's `info` has its key for a time limit only at the step that reaches it.
-    sparse = column.name.endswith("TimeLimit.truncated")
-    values = scalars(table, column, is_flag=True, may_be_missing=sparse)
-    values = np.where(np.isnan(values), 0, values)
-    return _one_of(table, column, values, [0, 1], "true, false, 1 or 0") != 0
+def flags(table: Table, column: Column, most: int = 1) -> np.ndarray:
+    """A column of true and false, or else of whole numbers from 0 to `most`."""
+    values = scalars(table, column, is_flag=True)
+    if column.name.endswith("TimeLimit.truncated"):  # Gym's `info` has it only at that step.
+        values = np.nan_to_num(values)
+    require_finite(table, column, values)
+    if values.dtype != bool and (wrong := np.all([values != x for x in range(most + 1)], 0)).any():
+        needed = "true, false, 1 or 0" if most == 1 else f"a whole number up to {most}"
+        raise table.fault(wrong.argmax(), column, f" is {values[wrong][0]:g}, and not {needed}")
+    return values.astype(bool, copy=False) if most == 1 else values
 
 
-def step_types(table: Table, column: Column) -> np.ndarray:
-    """A column of dm_env's 0, 1 and 2, which may be spelled out."""
-    if column.load().dtype == object:
-        words = [_STEP_TYPES.get(str(cell).strip().split(".")[-1], cell) for cell in column.load()]
-        column = Column.of(column.name, np.fromiter(words, object))
-    return _one_of(table, column, scalars(table, column), [0, 1, 2], "0, 1 or 2")
+def require_finite(table: Table, column: Column, x: Any, rows: Any = True, hint: str = "") -> None:
+    """Refuse the first of these rows that lacks a number."""
+    if x.dtype.kind == "f" and not np.isfinite(x).all():
+        for row in np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(1) & rows)[:1]:
+            fault = " is infinite" if np.isinf(x[row]).any() else f" is empty or NaN{hint}"
+            raise table.fault(row, column, fault)
 
 
-def _one_of(
-    table: Table, column: Column, values: np.ndarray, allowed: list[int], needed: str
-) -> np.ndarray:
-    wrong = np.isin(values, allowed, invert=True)
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise ValueError(f"{table.place(row, column)} is {values[row]:g}, where {needed} is needed")
-    return values
-
-
-def labels(table: Table, column: Column) -> np.ndarray:
-    """A column of names or numbers as codes from 0, in order of first appearance."""
-    cells = column.load()
-    if cells.dtype.kind in "biuf":
-        return pd.factorize(scalars(table, column))[0]
-    codes = pd.factorize(np.fromiter((_label(cell, table.decimal) for cell in cells), object))[0]
-    if (codes < 0).any():
-        raise ValueError(f"{table.place(codes.argmin(), column)} is empty")
-    return codes
-
-
-def holds_numbers(table: Table, column: Column) -> bool:
-    """Whether any of the first cells is a number, so that the column is not one of words."""
-    cells = column.load()[:1000]
-    if cells.dtype.kind not in "OUST":
-        return cells.dtype.kind in "biuf" and bool(np.isfinite(cells).any())
-    for cell in cells:
+def _parsed(table: Table, column: Column, is_flag: bool) -> np.ndarray:
+    """Each different cell is parsed once. Lists of one length go to NumPy's own parsers."""
+    codes, cells = column.distinct
+    with contextlib.suppress(ValueError, TypeError, IndexError):
+        if codes.min() >= 0 and isinstance(cells[0], list | tuple | np.ndarray):
+            return np.array(list(cells), float).reshape(len(cells), -1)[codes]
+        if codes.min() >= 0 and re.match(r"\[.*\.", cells[0]):
+            lines = [str(cell).translate(_BRACKETS).replace(",", " ") for cell in cells.tolist()]
+            return np.loadtxt(lines, ndmin=2, comments=None)[codes]
+    values, is_word = np.full((len(cells) + 1, 1), np.nan), dict[bool, int]()
+    for i, cell in enumerate(cells.tolist()):
         try:
-            if _cell(cell, table.decimal or "."):
-                return True
-        except ValueError:
-            continue
-    return False
-
-
-def is_empty(column: Column) -> bool:
-    """Whether no cell holds anything."""
-    return all(str(cell).strip().lower() in {*_MISSING, "nan"} for cell in column.load())
-
-
-def _parsed(table: Table, column: Column, cells: np.ndarray, is_flag: bool) -> np.ndarray:
-    values, width = array.array("d"), 0
-    present, is_word = np.zeros((2, len(cells)), bool)
-    for row, cell in enumerate(cells):
-        try:
-            parsed = _cell(cell, table.decimal)
-            if parsed and width and len(parsed) != width:
+            if (parsed := parse(cell, table.decimal)) and not is_word:
+                within_limit(len(parsed) * len(codes), limits.MAX_NUMBERS, "numbers")
+                values = np.full((len(values), len(parsed)), np.nan)
+            if len(parsed) not in (0, width := values.shape[1]):
                 raise ValueError(f"has length {len(parsed)} where earlier rows have {width}")
         except ValueError as error:
-            raise ValueError(f"{table.place(row, column)}: {shown(cell)} {error}") from None
-        if parsed and not width:
-            width = len(parsed)
-            within_limit(width, MAX_DIMENSIONS, f"dimensions in {shown(column.name)}")
-            within_limit(width * len(cells), MAX_NUMBERS, "numbers")
-        present[row] = bool(parsed)
-        is_word[row] = len(parsed) == 1 and isinstance(parsed[0], bool)
-        values.extend(parsed)
-    if not is_flag and 0 < is_word.sum() < present.sum():
-        row = int(is_word.argmax())
-        raise ValueError(f"{table.place(row, column)}: {shown(cells[row])} is not a number")
-    result = np.full((len(cells), max(width, 1)), np.nan)
-    result[present] = np.frombuffer(values).reshape(-1, result.shape[1])
-    return result
+            raise table.fault((codes == i).argmax(), column, f": {shown(cell)} {error}") from None
+        if parsed:
+            values[i], _ = parsed, is_word.setdefault(isinstance(parsed[0], bool), i)
+    if len(is_word) > 1 and not is_flag:
+        fault = f": {shown(cells[is_word[True]])} is not a number"
+        raise table.fault((codes == is_word[True]).argmax(), column, fault)
+    return values[codes]
 
 
-def _cell(cell: Any, decimal: str | None) -> list[float]:
+def parse(cell: Any, decimal: str | None) -> list[float]:
     """The numbers in one cell: none if it is empty."""
-    if isinstance(cell, bytes):
-        cell = cell.decode("latin-1")
-    if isinstance(cell, str):
-        text = _tidy(cell)
-        if text.endswith("]") or (text.endswith(")") and not _is_accounting(text, decimal)):
-            return _vector(text, decimal)
-        return [] if text.lower() in _MISSING else [_number(text, decimal)]
-    if cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell)):
-        return []
-    if isinstance(cell, list | tuple | np.ndarray) and any(isinstance(x, str) for x in cell):
-        return [number for part in cell for number in _cell(part, decimal) or [math.nan]]
-    try:
-        return np.asarray(cell, float).ravel().tolist()
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError("is not a number or a list of numbers") from None
+    if isinstance(cell, list | tuple) or np.ndim(cell):
+        return [float(x) for part in cell for x in parse(part, decimal) or [np.nan]]
+    if not isinstance(cell, str | bytes):
+        with contextlib.suppress(TypeError, OverflowError):
+            return [] if pd.isna(cell) else [float(cell)]
+        raise ValueError("is not a number or a list of numbers")
+    if not _VECTOR.fullmatch(text := tidy(cell)):
+        return [] if text.lower() in _NO_NUMBER else [_number(text, decimal)]
+    if "..." in (inside := _PRINTING.sub(" ", text).translate(_BRACKETS)):
+        raise ValueError("was shortened with '...' when it was printed")
+    if "." not in inside and len(inside.split()) > 1:
+        # Where something else separates the numbers, a comma between digits is a decimal one.
+        pointed = re.sub(r"(?<=\d),(?=\d)", ".", inside)
+        if "," not in pointed or (decimal == "," and not re.search(r"[\])],|,\s*[\[(]", text)):
+            inside = pointed
+    return [float(_number(word, ".")) for word in inside.replace(",", " ").split()]
 
 
-def _tidy(text: str) -> str:
-    # Spreadsheets put an apostrophe before a number that they keep as text.
+def tidy(cell: str | bytes) -> str:
+    """Without the apostrophe that spreadsheets put before a number that they keep as text."""
+    text = cell if isinstance(cell, str) else cell.decode(errors="replace")
     return text.strip().removeprefix("'").replace("−", "-")
 
 
-def _is_number(text: str, mark: str) -> bool:
-    return bool(_PLAIN[mark].fullmatch(text) or _GROUPED[mark].fullmatch(text))
-
-
-def _is_accounting(text: str, decimal: str | None) -> bool:
-    """(1.5) is −1.5 to a spreadsheet and 1.5 to Python, so it is left to be refused."""
-    return text.startswith("(") and bool(_PLAIN[decimal or "."].fullmatch(text[1:-1]))
-
-
 def _number(text: str, decimal: str | None) -> float:
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
+    mark, remedy = decimal or ".", "say which is decimal with --decimal (decimal= in Python)"
     if decimal is None and _UNDECIDED.fullmatch(text):
-        raise ValueError(
-            "may have a decimal mark or a thousands separator; say which mark is decimal with "
-            "--decimal . or --decimal , (decimal= in Python)"
-        )
-    mark = decimal or "."
-    if _is_number(text, mark):
-        return float(re.sub(rf"[{_OTHER_MARK[mark]}'’\s]", "", text).replace(",", "."))
-    if _is_number(text, _OTHER_MARK[mark]):
-        raise ValueError(
-            f"does not use the decimal mark {mark!r} of the rest of the log; use one mark "
-            "throughout, or give it with --decimal (decimal= in Python)"
-        )
-    if text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
-        return float(text)
-    if text.startswith("BCJNG"):  # The start of an LZ4 frame, in Base64.
-        raise ValueError(
-            "is a compressed pickle, which could run code and is never loaded; have RLlib write "
-            "plain numbers with output_compress_columns=[]"
-        )
-    raise ValueError("is not a number")
-
-
-def _vector(text: str, decimal: str | None) -> list[float]:
-    """A printed list, tuple or array."""
-    inside = (_PRINTING.sub(" ", text) if "(" in text else text).translate(_BRACKETS)
-    if "," in inside and "." not in inside and (";" in inside or len(inside.split()) > 1):
-        # Where something else separates the numbers, a comma between digits is a decimal one.
-        pointed = _COMMA_IN_NUMBER.sub(".", inside)
-        if "," not in pointed or (decimal == "," and not _COMMA_AT_BRACKET.search(text)):
-            inside = pointed
-    words = inside.replace(",", " ").replace(";", " ").split()
-    try:
-        return list(map(float, words))
-    except ValueError:
-        if "..." in words:
-            raise ValueError("was shortened with '...' when it was printed") from None
-    try:
-        return [_number(word, ".") for word in words]
-    except ValueError:
-        raise ValueError("is not a list of numbers") from None
-
-
-def _label(cell: Any, decimal: str | None) -> object:
-    """7, 7.0 and ' 7' are one label."""
-    if isinstance(cell, str):
-        text, mark = cell.strip(), decimal or "."
-        if text.isdecimal() and len(text) < 100:
-            return int(text)
-        return _number(text, mark) if _is_number(text, mark) else text or None
-    return str(cell) if isinstance(cell, list | dict | np.ndarray) else cell
+        raise ValueError(f"may have a decimal mark or a thousands separator; {remedy}")
+    if _NUMBER[mark].fullmatch(text) or text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
+        return float(re.sub(rf"[^\w{mark}+-]", "", text).replace(",", "."))
+    if any(form.fullmatch(text) for form in _NUMBER.values()):
+        raise ValueError(f"does not use the decimal mark {mark!r} of the rest of the log; {remedy}")
+    if text.lower() not in _TRUTH:
+        raise ValueError("is not a number")
+    return _TRUTH[text.lower()]

@@ -1,234 +1,145 @@
 """Warnings that a log may have been misread, each with its remedy. They change no row."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
 
-from lstd_jax.io.logs import cells, episodes, layouts, names, signs
+from lstd_jax.io.logs import cells, episodes, names
 from lstd_jax.io.logs.episodes import Ends
 from lstd_jax.io.logs.fields import Rows
-from lstd_jax.io.logs.layouts import Layout
+from lstd_jax.io.logs.layouts import PLAIN, Layout
 from lstd_jax.io.logs.names import END_FLAGS, Roles, option
-from lstd_jax.io.logs.table import MAX_NUMBERS, Column, Table, listed, shown
+from lstd_jax.io.logs.table import Column, Table, listed, shown
 
-_MANY_BLANK_ROWS = 20
-_LATE_REWARD = "each reward arrives with the state that it led to, use --layout dm_env"
-_FINAL_ROW = "an episode's last row holds only its final state, use --layout rlds"
-
-
-def doubts(
-    table: Table,
-    roles: Roles,
-    unused: Sequence[Column],
-    given: Mapping[str, Any],
-    rows: Rows,
-    ends: Ends,
-    layout: Layout,
-) -> list[str]:
-    """Every warning that the names and the numbers give cause for."""
-    unused = [column for column in unused if column.shape[:1] == (len(rows),)]
-    found = [*_unused_names(unused, roles, given), *_unused_flags(table, unused, rows, ends)]
-    if table.guessed_axes and layout.first_axis != "steps":
-        found.append(
-            f"Arrays of shape {table.guessed_axes} were read as (steps, environments). If they are "
-            "the other way round, swap their first two axes, or use --layout imitation (layout= "
-            "in Python) if each row is an episode."
-        )
-    if roles.keys() <= {"state", "action", "reward", "weight", "ratio", "target", "behaviour"}:
-        found.append("Nothing marks episodes, so the log was read as one long one.")
-    if layout.late_reward:
-        found += _late_actions(roles, rows, ends)
-
-    offset = signs.jump_offset(rows)
-    starts = np.flatnonzero(ends.first & ~np.roll(episodes.lane_ends(rows), 1))
-    if layout.final_row or offset == -1 or not signs.are_resets(rows, ends, starts):
-        found += _wrong_next_states(roles, rows, ends)
-        # One cause may show in several ways, of which the first is the surest.
-        causes = [*_flags_off(table, roles, rows, ends, layout, offset)]
-        if layout.final_row:
-            causes += _dropped_rewards(roles, rows, ends, layout)
-        elif rows.next_state is None and not layout.name:
-            causes += _placeholders(table, roles, rows, ends)
-        found += causes[:1]
-    elif rows.weight is None or rows.weight[starts].any():
-        found.append(
-            f"The {len(starts):,} rows that follow an episode's end look like resets and not "
-            "steps, as Gymnasium's vector environments return them by default: each has "
-            "reward 0, and leads from the final observation to the next episode's first. "
-            "They were read as steps, which biases the values. Leave them out, or give them "
-            "weight 0 (weight= in read_transitions)."
-            + (
-                " For CleanRL's buffers, --layout rlds leaves them out."
-                if layout.late_flags
-                else ""
-            )
-        )
-    return [*found, *_unfilled_rows(rows, ends)]
+HEAD = 5_000  # The rows in which signs are sought
+_LATE, _FINAL, _ARRIVAL = (f"use {option('layout', x)}." for x in ("cleanrl", "rlds", "dm_env"))
+_RESETS = (
+    "The rows after an episode's end look like resets and not steps, as in Gymnasium's vector "
+    f"environments. Leave them out, or give them weight 0 with {option('weight')}."
+)
+_NO_NEXT = "leave them out with --next-state '' (next_state=False in Python)."
 
 
-def _unused_names(
-    unused: Sequence[Column], roles: Roles, given: Mapping[str, Any]
-) -> Iterator[str]:
+def of_names(unused: Sequence[Column], roles: Roles, given: Collection[str]) -> Iterator[str]:
     """Columns whose names suggest that the log is misread without them."""
-    for role in ("weight", "ratio"):
-        if any(names.key(column.name) == role for column in unused) and "behaviour" not in roles:
-            how = option(role) if role == "ratio" else f"{role}= in Python"
-            yield f"The log's {role} is used only if named: {how}."
-    masks = [column for column in unused if names.means_going_on(column.name)]
-    if masks and not roles.keys() & {"terminated", "done"}:
-        yield (
-            f"Not used: {listed(masks)}. If that is 0 where episodes terminate, add a column "
-            "`terminated` that is true there."
-        )
+    usual = {"weight": "weight", "ratio": "" if "behaviour" in roles else "ratio", "valid": "valid"}
+    if not roles.keys() & {"terminated", "done"}:
+        usual["continues"] = "notdones?|nonterminals?|discounts?"
+    for role in sorted(usual.keys() - {*roles, *given}):
+        if found := [c for c in unused if re.fullmatch(usual[role], names.key(c.name) or "?")]:
+            yield f"Not used: {listed(found)}. It counts only if named with {option(role)}."
     # A lone S may be one variable of several, as in an epidemic's S, I and R.
     lone = "next_state" not in roles and names.key(roles["state"][0].name) == "s"
-    suspicious = names.may_be_state if lone else names.resembles_state
-    others = [column for column in unused if suspicious(column.name)]
-    if others and not given.keys() & {"state", "next_state"}:
-        yield (
-            f"{listed(roles['state'])} alone was taken as the state, and not {listed(others)}. "
-            f"If that is wrong, use {option('state')} and {option('next_state')}."
-        )
+    others = [c for c in unused if (names.may_be_state if lone else names.resembles_state)(c.name)]
+    if others and not {"state", "next_state"} & set(given):
+        taken = f"{listed(roles['state'])} alone was taken as the state, and not {listed(others)}"
+        yield f"{taken}. If that is wrong, use {option('state')} and {option('next_state')}."
+    if not roles.keys() & {*names.MARKS, "next_state"}:
+        remedy = f"Use {option('episode')}, or --ends every_row if each row is one."
+        yield f"Nothing marks episodes, so the log was read as one long one. {remedy}"
 
 
-def _unused_flags(table: Table, unused: Sequence[Column], rows: Rows, ends: Ends) -> Iterator[str]:
-    """Columns of true and false that mark the rows at which the state jumps."""
-    found = list(_flags_among(table, unused))
-    if not found:
-        return
-    jumped, inside = signs.jumps(rows, ~ends.last)[0] | ends.last, ~episodes.lane_ends(rows)
-    # In a log with no flag for it, an end may be one that this column calls terminal.
-    unsure = ends.last & (rows.terminated is None and rows.done is None)
-    unsure = unsure if rows.truncated is None else unsure & ~rows.truncated
-    open_rows = inside & (~ends.last | unsure)
-    for column, values in found:
-        flag = values[rows.row]
-        readings = {
-            f"ends episodes, name it with --last, --truncated or {option('terminated')}": flag,
-            f"starts episodes, use {option('start')}": np.roll(flag & ~ends.last, -1) & ~ends.last,
-            "is false where episodes end, add its opposite as a column `terminated`": ~flag,
-        }
-        for advice, marked in readings.items():
-            hits, rest = jumped[marked & open_rows], jumped[~marked & ~ends.last]
-            usual = (rest.sum() + 0.5) / (len(rest) + 1)
-            lines_up = hits.sum() >= 2 and hits.mean() > np.clip(3 * usual, 0.5, 0.95)
-            if lines_up and bdtrc(hits.sum() - 1, len(hits), usual) < signs.CHANCE:
-                yield (
-                    f"Column {shown(column.name)} was not used, but it lines up with "
-                    f"{hits.sum():,} jumps in the state. If it {advice}."
-                )
-                break
-
-
-def _wrong_next_states(roles: Roles, rows: Rows, ends: Ends) -> Iterator[str]:
-    """Next states that were logged before the step, or after the reset."""
-    if rows.next_state is None:
-        return
-    remedy = "leave the next states out with an empty --next-state (next_state=False in Python)."
-    broken, inside = episodes.breaks(rows), ~episodes.lane_ends(rows)
-    going_on = ~ends.terminated
-    if (rows.next_state == rows.state).all(1)[going_on].all() and (
-        broken & going_on & inside
-    ).any():
-        yield (
-            f"Every next state in {listed(roles['next_state'])} equals its own row's state. If the "
-            f"logger wrote one array twice, {remedy}"
-        )
-    cuts = np.roll(ends.first, -1) & going_on & inside
-    if cuts.sum() > 1 and not broken[cuts].any():
-        yield (
-            "Every truncated row's next state is the first state of the following episode. If "
-            f"the environment had already reset, {remedy}"
-        )
-
-
-def _unfilled_rows(rows: Rows, ends: Ends) -> Iterator[str]:
-    """A replay buffer that was saved before it was full ends in rows of zeros."""
-    if rows.next_state is None:
-        return
-    filled = rows.state.any(1) | rows.next_state.any(1) | (rows.reward != 0) | ends.terminated
-    if (blank := len(rows) - 1 - rows.row[filled].max(initial=-1)) >= _MANY_BLANK_ROWS:
-        yield (
-            f"The last {blank:,} rows hold only zeros. If they are the unfilled part of a replay "
-            "buffer, leave them out."
-        )
-
-
-def _late_actions(roles: Roles, rows: Rows, ends: Ends) -> Iterator[str]:
-    """Numbered actions that may be logged on arrival, where 0 cannot be told from a placeholder."""
-    zero = signs.blank_actions(rows, discrete=True)
-    varies = rows.action is not None and np.ptp(np.nan_to_num(rows.action[ends.last]))
-    if varies and signs.stands_out(zero, ends.first, signs.CHANCE, usual=0.8):
-        yield (
-            f"{listed(roles['action'])} is 0 in every episode's first row, and was read as the "
-            "action taken there. If it is the one that led to its row's state, move it up a row."
-        )
-
-
-def _flags_off(
-    table: Table, roles: Roles, rows: Rows, ends: Ends, layout: Layout, offset: int | None
-) -> Iterator[str]:
-    marks = [roles[role][0] for role in (*END_FLAGS, "start") if role in roles]
-    columns = listed(list(dict.fromkeys(marks)))
-    late = "If a flag marks the first row of an episode, use --layout cleanrl (layout= in Python)."
-    is_plain = not layout.name and rows.next_state is None
-    like_cleanrl = is_plain and layouts.has_any(table.columns, layouts.CLEANRL.hint)
+def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
+    """The first sign that rows mean something else than they were read as, or else ""."""
+    tail = [x[-20:] for x in (rows.state, rows.reward, rows.next_state) if x is not None]
+    is_unfilled = len(rows) > 20 and len(tail) == 3 and not any(map(np.any, tail))
+    rows, ends = rows[:HEAD], Ends(*(x[:HEAD] for x in ends))
+    inside, unpaid = ~episodes.lane_ends(rows), np.nan_to_num(rows.reward) == 0
+    starts, offset = ends.first & np.roll(inside, 1), flag_offset(rows)
+    counts = rows.weight is None or rows.weight[starts].any()
+    later = starts.cumsum() > np.maximum.accumulate(starts.cumsum() * ~np.roll(inside, 1))
+    still = (rows.state == np.roll(rows.state, -1, axis=0)).all(1) | ~inside
+    if is_unfilled or (counts and (later & inside).sum() >= 10 and (unpaid & still)[later].all()):
+        return f"The log or its episodes end in blank rows. If they pad it, use {option('valid')}."
     if offset == -1:
-        yield f"The state jumps a row before the ends in {columns}. {late}"
-    elif offset is None and like_cleanrl and ends.terminated.any():
-        yield f"{columns} was read as ending episodes, but the names are CleanRL's. {late}"
-    elif offset == 1 and (rows.weight is None or rows.weight[ends.first][1:].any()):
-        yield (
-            f"The state jumps a row after the ends in {columns}. If a flag marks the last row of "
-            f"an episode, name it with {option('done')} and no layout. If the row after it holds "
-            "the final state, leave that out or give it weight 0 (weight= in read_transitions)."
-        )
+        return f"The state jumps a row before the ends. If flags mark first rows, {_LATE}"
+    first, last = ends.first, ends.last & (inside | unpaid | ends.terminated)
+    if layout.final_row:
+        dropped, kept = (first, last) if layout.late_reward else (last, first)
+        if not unpaid[dropped].all() and (unpaid[~dropped].all() or are_blank(unpaid, kept)):
+            remedy = _FINAL if layout.late_reward else _ARRIVAL
+            return f"The {layout.name} layout drops rewards here. If that is wrong, {remedy}"
+    elif offset == 1 or (offset is None and not unpaid[0] and are_blank(unpaid, starts)):
+        other = f"For CleanRL's, {_FINAL}" if layout.late_flags else "Or are the flags a row early?"
+        return f"{_RESETS} {other}" if counts else ""
+    elif rows.next_state is not None:
+        broken, going_on = episodes.breaks(rows), ~ends.terminated & inside
+        if (rows.next_state == rows.state)[going_on].all() and broken[going_on].any():
+            return f"Every next state equals its own row's state. If that is a slip, {_NO_NEXT}"
+        if (cuts := np.roll(first, -1) & going_on).sum() > 1 and not broken[cuts].any():
+            return f"Truncated rows' next states are starts. If it had already reset, {_NO_NEXT}"
+    elif layout is PLAIN:
+        # A first state may pay nothing at every visit, and a goal may end a run of equal costs.
+        again = (rows.state == rows.state[0]).all(1) & ~first
+        if are_blank(unpaid, first) and not (again.any() and unpaid[again].all()):
+            return f"Each episode's first row has no reward. If it is a placeholder, {_ARRIVAL}"
+        is_cost = rows.reward[0] < 0 and (rows.reward[~last] == rows.reward[0]).all()
+        idle = not is_cost if rows.action is None else ~np.nan_to_num(rows.action).any(1)
+        if are_blank(unpaid & idle, last):
+            return f"Each episode's last row has no reward. If it is a placeholder, {_FINAL}"
+    return ""
 
 
-def _dropped_rewards(roles: Roles, rows: Rows, ends: Ends, layout: Layout) -> Iterator[str]:
-    """Rewards that the layout takes for placeholders, though they seem to be real."""
-    first, last = signs.edges(rows, ends)
-    dropped, other = (first, last) if layout.late_reward else (last, first)
-    only_ones = dropped.any() and signs.unrewarded(rows, ~dropped)
-    if not signs.unrewarded(rows, dropped) and (only_ones or signs.are_placeholders(rows, other)):
-        which, advice = ("first", _FINAL_ROW) if layout.late_reward else ("last", _LATE_REWARD)
-        yield (
-            f"The {layout.name} layout drops {listed(roles['reward'])} in each episode's {which} "
-            f"row, where this log has rewards. If {advice} (layout= in Python)."
-        )
+def of_unused(unused: Sequence[Column], rows: Rows, ends: Ends) -> Iterator[str]:
+    """Unused flags that mark where the state jumps, and ids that change within episodes."""
+    rows, ends = rows[:HEAD], Ends(*(x[:HEAD] for x in ends))
+    unsure = (~ends.last | ends.unexplained) & ~episodes.lane_ends(rows)
+    jumped = _jumps(rows, ordinary=~ends.last | ends.last.all())
+    for column in [c for c in unused if c.numbers <= 2 * c.shape[0] and c.shape[1:] in [(), (1,)]]:
+        with contextlib.suppress(ValueError):  # Any other column is of no concern.
+            head = Column.of(column.name, column.load()[rows.row])
+            if re.fullmatch(r".*ids?|file", names.key(column.name)) and rows.episode is None:
+                rises = np.diff(head.distinct[0], append=head.distinct[0].max())
+                if rises.min() >= 0 and rises.mean() < 0.5 and rises[unsure].any():
+                    yield f"If {shown(column.name)} tells episodes apart, use {option('episode')}."
+            flag = cells.flags(Table("", []), head)
+            for role, x in {"last": flag, "start": np.roll(flag, -1), "continues": ~flag}.items():
+                if _line_up(jumped[unsure], x[unsure], share=0.6, rare=0.45):
+                    fault = f"Column {shown(column.name)} was not used, but lines up with jumps"
+                    yield f"{fault} in the state. Is it {option(role)}, or --terminated?"
+                    break
 
 
-def _placeholders(table: Table, roles: Roles, rows: Rows, ends: Ends) -> Iterator[str]:
-    """Rows that were read as steps, though they seem to be none."""
-    (first, last), reward = signs.edges(rows, ends), listed(roles["reward"])
-    # A task may pay 0 for its last step, but then that row has an action like any other. If the
-    # log has none, one cost for every other step shows such a task.
-    costs = np.unique(rows.reward[~last])
-    is_goal = len(costs) == 1 and costs[0] < 0 and ends.terminated[last].all()
-    idle = not is_goal if rows.action is None else signs.are_idle(rows, last)
-    for which, edge, advice in [("first", first, _LATE_REWARD), ("last", last & idle, _FINAL_ROW)]:
-        if edge.sum() > 2 and signs.are_placeholders(rows, edge):
-            yield (
-                f"The {which} row of every episode looks like a placeholder: {reward} is 0 there. "
-                f"It was read as a step. If {advice} (layout= in Python)."
-            )
-    alike = signs.unrewarded(rows, first) or (last.any() and not np.ptp(rows.reward[last]))
-    if alike and layouts.has_any(table.columns, layouts.RLDS.hint):
-        yield (
-            f"The flags are named as in RLDS and Dreamer, but {reward} does not show which this "
-            f"is, so every row was read as a step. If {_LATE_REWARD}. Otherwise, if {_FINAL_ROW} "
-            "(layout= in Python)."
-        )
+def refuse_hidden_next_state(state: np.ndarray, dimensions: Sequence[str]) -> None:
+    """Refuse columns taken as the state if one of them is another's next value."""
+    moves = state[1:] != state[:-1]
+    leads = ((state[:-1, :, None] == state[1:, None]) & moves[:, None]).sum(0)
+    for i, j in np.argwhere((leads > 0.7 * moves.sum(0)) & (moves.sum(0) >= 20)):
+        if len(np.unique(state[:, j])) > 2:  # Two flags can do that by alternating.
+            fault = f"column {shown(dimensions[i])} holds the next row's {shown(dimensions[j])}"
+            raise ValueError(f"{fault}; use {option('state')} and {option('next_state')}")
 
 
-def _flags_among(table: Table, columns: Sequence[Column]) -> Iterator[tuple[Column, np.ndarray]]:
-    narrow = [column for column in columns if column.shape[1:] in [(), (1,)]]
-    narrow = [c for c in narrow if not c.lists or c.numbers <= c.shape[0]]  # No images in lists.
-    for column, total in zip(narrow, np.cumsum([c.numbers for c in narrow]), strict=True):
-        if total <= MAX_NUMBERS:
-            with contextlib.suppress(ValueError):  # Any other column is of no concern.
-                cells.flags(table, Column.of(column.name, column.load()[:100]))
-                yield column, cells.flags(table, column)
+def flag_offset(rows: Rows) -> int | None:
+    """0 if the state jumps at the flagged ends, -1 if a row before, and 1 if a row after."""
+    flags, jumped, stops = vars(rows), _jumps(rows), episodes.lane_ends(rows)
+    marks = [np.roll(flags[r], -(r == "start")) for r in (*END_FLAGS, "start") if r in flags]
+    flagged = np.any(marks, axis=0) & ~stops & ~np.roll(stops, 1) & ~np.roll(stops, -1)
+    offset = max((0, -1, 1), key=lambda x: jumped[np.roll(flagged, x)].sum() * (1 + (x == 0)))
+    return offset if _line_up(jumped, np.roll(flagged, offset), share=0.6, rare=0.45) else None
+
+
+def are_blank(blank: np.ndarray, marked: np.ndarray) -> bool:
+    """Whether the marked rows are blank, and others seldom."""
+    return _line_up(blank, marked, share=0.9, rare=0.2)
+
+
+def _line_up(sign: np.ndarray, marked: np.ndarray, share: float, rare: float) -> bool:
+    """Whether this share of the marked rows show a sign that is too rare elsewhere to be luck."""
+    hits, usual = sign[marked].sum(), (sign[~marked].sum() + 1) / ((~marked).sum() + 1)
+    is_common = hits >= max(share, 2 * usual) * marked.sum()
+    return bool(hits > 1 and is_common and usual < rare and usual**hits < 1e-3)
+
+
+def _jumps(rows: Rows, ordinary: Any = ...) -> np.ndarray:
+    """Where rows do not meet, or else the state moves twice as far as usual, or to the first."""
+    if (broken := episodes.breaks(rows) & ~episodes.lane_ends(rows)).any():
+        return broken
+    change = np.diff(rows.state, axis=0, append=rows.state[-1:])
+    size = np.abs(change - np.median(change[:200], axis=0))  # A steady drift is no jump.
+    usual, at_start = size[ordinary].mean(0), (rows.state == rows.state[0]).all(1)
+    is_far = (size / np.where(usual > 0, usual, 1)).sum(1) > 2 * np.count_nonzero(usual)
+    return is_far | np.roll(at_start, -1) & ~at_start

@@ -1,172 +1,132 @@
 """From the chosen columns to one array for each role."""
 
-import dataclasses
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from lstd_jax.core.narrowing import narrows, require_distinct
-from lstd_jax.io.logs import cells
+from lstd_jax.core.narrowing import require_distinct
+from lstd_jax.io.logs import categories, cells
 from lstd_jax.io.logs import table as limits
-from lstd_jax.io.logs.layouts import Layout
-from lstd_jax.io.logs.names import Roles, option
+from lstd_jax.io.logs.names import END_FLAGS, ROLES, Roles, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown, within_limit
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A log's numbers, with `None` for a role that has no column.
+class Rows(SimpleNamespace):
+    """A log's numbers by role, with `None` for a role that has no column.
 
-    `row` is each one's position in the log. A missing next state, reward, action or probability is
-    NaN: only the layout and the episodes tell where one is needed.
+    `row` is each one's position in the table, and `gap` is where padding followed it. A missing
+    next state, reward, action or probability is NaN: only the episodes tell where one is needed.
     """
 
-    row: np.ndarray
-    state: np.ndarray
-    reward: np.ndarray
-    next_state: np.ndarray | None = None
-    action: np.ndarray | None = None
-    weight: np.ndarray | None = None
-    ratio: np.ndarray | None = None
-    target: np.ndarray | None = None
-    behaviour: np.ndarray | None = None
-    terminated: np.ndarray | None = None
-    truncated: np.ndarray | None = None
-    done: np.ndarray | None = None
-    last: np.ndarray | None = None
-    start: np.ndarray | None = None
-    episode: np.ndarray | None = None
-    step: np.ndarray | None = None
-    lane: np.ndarray | None = None
+    def __getattr__(self, role: str) -> Any:
+        return None if role in (*ROLES, "gap") else super().__getattribute__(role)
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, index: np.ndarray) -> "Rows":
-        return Rows(**{role: values[index] for role, values in self.arrays().items()})
+    def __getitem__(self, index: Any) -> "Rows":
+        return Rows(**{role: values[index] for role, values in vars(self).items()})
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Those that the log has, by role."""
-        return {role: values for role, values in vars(self).items() if values is not None}
-
-
-def check_sizes(roles: Roles) -> None:
-    """Refuse columns that are too large, before any is unpacked."""
-    used = [column for columns in roles.values() for column in columns]
-    within_limit(math.prod(roles["reward"][0].shape[:2]), limits.MAX_ROWS, "rows")
-    within_limit(sum(column.numbers for column in used), limits.MAX_NUMBERS, "numbers")
-    _check_dimensions(roles, leading=2 if len(roles["reward"][0].shape) > 1 else 1)
+    def but(self, **changes: Any) -> "Rows":
+        return Rows(**{role: x for role, x in (vars(self) | changes).items() if x is not None})
 
 
-def _check_dimensions(roles: Roles, leading: int) -> None:
-    """Refuse a state that is too wide, where the leading axes count steps."""
-    dimensions = sum(math.prod(column.shape[leading:]) for column in roles["state"])
-    within_limit(dimensions, limits.MAX_DIMENSIONS, "dimensions in its state")
+def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], list[str]]:
+    """The rows, the names of the state's dimensions, and those of the actions if they are text."""
+    found, actions = dict[str, Any](), list[str]()
+    for role, (column, *others) in roles.items():
+        if role == "action" and not others and categories.contents(column) == "text":
+            (found[role],), actions = categories.numbered(table, [column])
+        elif role in ("action", "target"):
+            parts = [cells.numbers(table, each) for each in roles[role]]
+            found[role] = _side_by_side(parts, None if role == "action" else float)
+        elif role in ("episode", "lane"):
+            found[role] = categories.ids(table, column)
+        elif role in (*END_FLAGS, "start", "gap"):
+            found[role] = cells.flags(table, column)
+        elif role == "step_type":
+            kind = step_types(table, column)
+            found = {"start": kind == 0, "last": kind == 2} | found
+        elif role not in ("state", "next_state"):
+            found[role] = np.asarray(cells.scalars(table, column, role == "continues"), float)
+            cells.require_finite(table, column, found[role], role in ("step", "weight"))
+    found |= {"terminated": found["continues"] == 0} if "continues" in found else {}
+    goes_on = ~found.get("terminated", found.get("done", np.False_))
+    states, dimensions = _states(table, roles, goes_on if indicate else None)
+    return Rows(row=np.arange(len(states["state"])), **found, **states), dimensions, actions
 
 
-def check_lengths(roles: Roles) -> None:
-    """Refuse columns that have not one entry for each step."""
-    (reward,) = roles["reward"]
-    for column in [column for columns in roles.values() for column in columns]:
-        if not column.shape or column.shape[0] != reward.shape[0]:
-            raise ValueError(
-                f"{shown(column.name)} has shape {column.shape} and {shown(reward.name)} has "
-                f"shape {reward.shape}, but both must have one entry a row"
-            )
-    if not math.prod(reward.shape):
-        raise ValueError("the log has no rows")
-    _check_dimensions(roles, leading=1)
-
-
-def read(table: Table, roles: Roles, layout: Layout) -> tuple[Rows, list[str]]:
-    """The rows, and a name for each dimension of the state."""
-    parts = [cells.numbers(table, column) for column in roles["state"]]
-    within_limit(sum(part.shape[1] for part in parts), limits.MAX_DIMENSIONS, "dimensions")
-    names = [
-        column.name if part.shape[1] == 1 else f"{column.name}[{i}]"
-        for column, part in zip(roles["state"], parts, strict=True)
-        for i in range(part.shape[1])
-    ]
-    for column, part in zip(roles["state"], parts, strict=True):
-        if narrows(part, wide := np.dtype(float)):
-            require_distinct(f"column {shown(column.name)}", wide, (part, np.ones(len(part), bool)))
-    state = _side_by_side(parts, float)
-
-    def values(role: str, columns: list[Column]) -> np.ndarray:
-        if (code := layout.code(role, columns[0])) is not None:
-            if role == "terminated":  # The discount is missing where no step led to the row.
-                return cells.scalars(table, columns[0], may_be_missing=True) == code
-            return cells.step_types(table, columns[0]) == code
-        if role in ("next_state", "action", "target"):
-            parts = [cells.numbers(table, column, may_be_missing=True) for column in columns]
-            return _side_by_side(parts, None if role == "action" else float)
-        if role in ("episode", "lane"):
-            return cells.labels(table, columns[0])
-        if role in ("reward", "step", "weight", "ratio", "behaviour"):
-            optional = role not in ("step", "weight")
-            return cells.scalars(table, columns[0], may_be_missing=optional).astype(float)
-        return cells.flags(table, columns[0])
-
-    others = {role: values(role, columns) for role, columns in roles.items() if role != "state"}
-    rows = Rows(np.arange(len(state)), state, **others)
-    if rows.next_state is not None and rows.next_state.shape != state.shape:
-        if np.isnan(rows.next_state[:, 0]).all():
-            raise ValueError(f"column {listed(roles['next_state'][:1])} is empty")
-        raise ValueError(
-            f"the state in {listed(roles['state'])} has {len(names)} dimensions, but the next "
-            f"state in {listed(roles['next_state'])} has {rows.next_state.shape[1]}"
-        )
-    return rows, names
+def step_types(table: Table, column: Column) -> np.ndarray:
+    """A column of dm_env's 0, 1 and 2, which may be spelled out."""
+    if column.load().dtype.kind in "OU":
+        words = {"FIRST": 0, "MID": 1, "LAST": 2}
+        kinds = [words.get(str(cell).strip().split(".")[-1], cell) for cell in column.load()]
+        column = Column.of(column.name, kinds)
+    return cells.flags(table, column, most=2)
 
 
 def require(table: Table, roles: Roles, rows: Rows, role: str, needed: np.ndarray) -> None:
     """Refuse the first of the needed rows in which a role lacks a number."""
-    values = getattr(rows, role)
-    # A flag that is read from a number keeps no NaN.
-    is_whole = values is None or (values.dtype != bool and np.isfinite(values)[needed].all())
-    for column in [] if is_whole else roles[role]:
-        values = cells.numbers(table, column, may_be_missing=True)
-        cells.require_finite(table, column, values, np.isin(np.arange(len(rows)), rows.row[needed]))
+    if (x := getattr(rows, role)) is None or np.isfinite(x).all() or np.isfinite(x[needed]).all():
+        return
+    for column in roles[role]:
+        own = _encoded(table, [column], alone=True)[0][0]
+        cells.require_finite(table, column, own, needed[np.argsort(rows.row)])
 
 
-def as_actions(values: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
-    """One column of whole numbers is discrete, and anything else continuous."""
-    flat = values.shape[1] == 1 and (len(columns[0].shape) == 1 or values.dtype.kind != "f")
-    whole = flat and (values == np.round(values.astype(float))).all() and abs(values).max() < 2**31
-    return values[:, 0].astype(np.int32) if whole else values[:, 0] if flat else values
+def _states(table: Table, roles: Roles, fill: Any) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The states and next states, and a name for each dimension.
+
+    If `fill` says where next states count, empty cells are filled, and flagged after the rest.
+    """
+    here, there = roles["state"], roles.get("next_state", [])
+    parts, names, flags, flag_names = [], list[str](), [], list[str]()
+    for pair in zip(here, there, strict=True) if len(here) == len(there) else zip(here):
+        values, own, is_text = _encoded(table, pair, alone=len(here) == 1)
+        if fill is not None and values[0].shape == values[-1].shape:
+            empty = [np.isnan(x[:, :1] if is_text else x) for x in values]
+            if (lacks := (empty[0] | empty[-1] & np.reshape(fill, (-1, 1))).any(0)).any():
+                usual = np.ma.median(np.ma.masked_invalid(values[0]), 0).filled(0) * (not is_text)
+                values = [np.where(np.isnan(x), usual, x) for x in values]
+                flags.append([x[:, lacks] for x in empty])
+                labels = np.array([pair[0].name] if is_text else own)[lacks]
+                flag_names += [f"{label} missing" for label in labels]
+        hint = f"; to fill and flag such cells, use {option('missing', 'indicate')}"
+        cells.require_finite(table, pair[0], values[0], hint=hint)
+        parts, names = [*parts, values], names + own
+        within_limit(len(names), limits.MAX_DIMENSIONS, "dimensions in its state")
+    arrays = [_side_by_side(each) for each in zip(*parts, *flags, strict=True)]
+    if there and len(arrays) == 1:
+        arrays.append(_side_by_side([cells.numbers(table, column) for column in there]))
+    if arrays[-1].shape != arrays[0].shape:
+        size = 0 if np.isnan(arrays[1]).all() else arrays[1].shape[1]
+        fault = f"the state in {listed(here)} has {arrays[0].shape[1]} dimensions"
+        raise ValueError(f"{fault}, but the next state in {listed(there)} has {size}")
+    return dict(zip(("state", "next_state"), arrays, strict=False)), names + flag_names
 
 
-def refuse_hidden_next_state(state: np.ndarray, names: list[str]) -> None:
-    """Refuse columns taken as the state if one of them is another's next value."""
-    sample = state[:200, :64]
-    moves = sample[1:] != sample[:-1]
-    leads = (sample[:-1, :, None] == sample[1:, None, :]) & moves[:, None, :]
-    later, earlier = np.nonzero((leads.sum(0) > 0.7 * moves.sum(0)) & (moves.sum(0) >= 20))
-    for i, j in zip(later, earlier, strict=True):
-        # Two flags can do that by alternating.
-        if len(np.unique(sample[:, j])) > 2:
-            raise ValueError(
-                f"column {shown(names[i])} holds the next row's {shown(names[j])}, so it may be a "
-                f"next state; name the columns with {option('state')} and {option('next_state')}"
-            )
+def _encoded(table: Table, pair: Sequence[Column], alone: bool) -> tuple[Any, list[str], bool]:
+    """A state that is one category is its number. Beside other columns, a category is one-hot."""
+    name = pair[0].name
+    if categories.contents(pair[0]) != "text":
+        x, *_ = values = [cells.numbers(table, column) for column in pair]
+        if x.dtype.kind in "iu" and (x.max() > 2**53 or x.min() < -(2**53)):
+            require_distinct(f"column {shown(name)}", np.dtype(float), (x, np.ones(len(x), bool)))
+        return values, [f"{name}[{i}]" for i in range(len(x.T))] if len(x.T) > 1 else [name], False
+    codes, kinds = categories.numbered(table, pair)
+    table.remarks.notes.append(f"The categories of {shown(name)} are, in order, {listed(kinds)}.")
+    if alone and not np.isnan(codes[0]).any():
+        return codes, [name], True
+    within_limit(len(kinds), limits.MAX_DIMENSIONS, f"categories in {shown(name)}")
+    within_limit(len(kinds) * len(codes[0]) * len(pair), limits.MAX_NUMBERS, "numbers")
+    ones = [(np.arange(len(kinds))[:, None] == x.T).T for x in codes]
+    ones = [y + 0 * x if np.isnan(x).any() else y for x, y in zip(codes, ones, strict=True)]
+    return ones, [f"{name}={kind}" for kind in kinds], True
 
 
-def repeats(table: Table, column: Column) -> bool:
-    """Whether any two rows have the same label."""
-    return len(column.shape) == 1 and cells.labels(table, column).max() < column.shape[0] - 1
-
-
-def is_counter(table: Table, column: Column) -> bool:
-    """Whether a column only numbers the rows."""
-    values = column.load()
-    if values.ndim > 1 or len(values) < 3 or not cells.holds_numbers(table, column):
-        return False
-    head = dataclasses.replace(column, load=lambda: values[:10_000])
-    return bool((np.diff(cells.numbers(table, head).astype(float), axis=0) == 1).all())
-
-
-def _side_by_side(parts: Sequence[np.ndarray], dtype: type | None) -> np.ndarray:
-    """One part is not copied, since the states are most of a log."""
-    return np.asarray(parts[0], dtype) if len(parts) == 1 else np.hstack(parts, dtype=dtype)
+def _side_by_side(parts: Sequence[np.ndarray], dtype: Any = float) -> np.ndarray:
+    """One part is not copied, since the states are most of a log. Columns stay in one piece."""
+    rows = [part.T for part in parts]
+    return (np.concatenate(rows, dtype=dtype) if rows[1:] else np.asarray(rows[0], dtype)).T

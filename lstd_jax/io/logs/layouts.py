@@ -1,11 +1,10 @@
-"""What each library means by a row."""
+"""What each library means by a row, and which names and structure show it."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lstd_jax.io.logs import cells, names
+from lstd_jax.io.logs import fields, names
 from lstd_jax.io.logs.names import Roles
 from lstd_jax.io.logs.table import Column, Table
 
@@ -16,53 +15,42 @@ class Layout:
 
     Attributes:
         proof: Sets of columns, of which any one shows that a log has this layout.
-        hint: Sets of columns that plain logs have too, so that the numbers must show it as well.
-        first_axis: What the first axis runs over, if each of its entries holds many steps.
+        hint: Sets of columns that plain logs have too, so that the rows must show it as well.
+        axes: The order of two leading axes. "batches" are stretches of steps, and no episodes.
         final_row: Whether an episode's last row holds only its final state, and its flags.
         late_flags: Whether an episode's flags are on the first row of the next.
         late_reward: Whether a step's reward is in the row of the state that it led to.
-        codes: For a flag that has no column of its own, the column and the number that set it.
+        columns: The roles of columns whose names mean something only in this layout.
     """
 
-    name: str = ""
+    name: str
     proof: tuple[str, ...] = ()
     hint: tuple[str, ...] = ()
-    first_axis: Literal["steps", "episodes", "batches"] | None = None
+    axes: Literal["time,envs", "envs,time", "batches"] | None = None
     final_row: bool = False
     late_flags: bool = False
     late_reward: bool = False
-    codes: Mapping[str, tuple[str, int]] = field(default_factory=dict)
-
-    @property
-    def shifts(self) -> bool:
-        """Whether a transition takes more than its next state from the following row."""
-        return self.final_row or self.late_flags
-
-    def code(self, role: str, column: Column) -> int | None:
-        """The number that sets a flag, if this is the column that the layout takes it from."""
-        name, code = self.codes.get(role, ("", None))
-        return code if names.key(name) == names.key(column.name) else None
+    columns: Mapping[str, str] = field(default_factory=dict)
 
 
-_STEP_TYPES = {"start": ("step_type", 0), "last": ("step_type", 2)}
-
-PLAIN = Layout()
-CLEANRL = Layout("cleanrl", hint=("logprobs dones",), first_axis="steps", late_flags=True)
+_STEP_TYPE, _MASK = {"steptype": "step_type"}, {"mask": "valid", "collectormask": "valid"}
+PLAIN = Layout("")  # unless the rows show another
+CLEANRL = Layout("cleanrl", hint=("logprobs dones",), axes="time,envs", late_flags=True)
 # Dreamer, whose layout is dm_env's, has these names too.
-RLDS = Layout(
-    "rlds", hint=("is_first is_last", "is_last is_terminal"), final_row=True, codes=_STEP_TYPES
-)
-DM_ENV = Layout(
-    "dm_env",
-    proof=("step_type discount",),
-    final_row=True,
-    late_reward=True,
-    codes=_STEP_TYPES | {"terminated": ("discount", 0)},
-)
-RLLIB = Layout("rllib", proof=("new_obs eps_id", "new_obs terminateds"), first_axis="batches")
-D3RLPY = Layout("d3rlpy", proof=("episode_terminals",))
-IMITATION = Layout("imitation", proof=("obs rews terminal indices",), first_axis="episodes")
-LAYOUTS = {each.name: each for each in (CLEANRL, RLDS, DM_ENV, RLLIB, D3RLPY, IMITATION)}
+_RLDS = ("is_first is_last", "is_last is_terminal")
+RLDS = Layout("rlds", hint=_RLDS, final_row=True, columns=_STEP_TYPE)
+_DM = _STEP_TYPE | {"discount": "continues"}
+DM_ENV = Layout("dm_env", ("step_type discount",), final_row=True, late_reward=True, columns=_DM)
+IMITATION = Layout("imitation", ("obs rews terminal indices",), axes="envs,time")
+SB3 = Layout("sb3", ("episode_starts advantages", "dones pos full"), axes="time,envs")
+_OTHERS = [
+    Layout("rllib", ("new_obs eps_id", "new_obs terminateds"), axes="batches"),
+    Layout("d3rlpy", ("episode_terminals",)),
+    Layout("torchrl", ("next_reward next_done",), axes="envs,time", columns=_MASK),
+    Layout("flashbax", ("current_index is_full",), axes="envs,time"),
+    Layout("plain"),
+]
+LAYOUTS = {each.name: each for each in (CLEANRL, RLDS, DM_ENV, IMITATION, SB3, *_OTHERS)}
 
 
 def has_any(columns: Sequence[Column], sets: Sequence[str]) -> bool:
@@ -76,30 +64,27 @@ def proved_by_names(table: Table, roles: Roles) -> Layout:
     columns = [column for column in table.columns if not _is_namesake(table, column, roles)]
     # TF-Agents has dm_env's names beside `next_step_type`, but its rows are whole steps.
     whole_steps = "next_state" in roles or has_any(columns, ["next_step_type"])
-    possible = [each for each in LAYOUTS.values() if not (each.shifts and whole_steps)]
+    possible = [each for each in LAYOUTS.values() if not (each.final_row and whole_steps)]
     return next((each for each in possible if has_any(columns, each.proof)), PLAIN)
 
 
 def _is_namesake(table: Table, column: Column, roles: Roles) -> bool:
     """Whether a plain log's column only shares its name with one that would prove a layout."""
-    if column.name == "indices":
-        return any(column.shape[:1] == reward.shape[:1] for reward in roles.get("reward", []))
-    if names.key(column.name) == names.key("step_type") and roles.keys() & names.END_FLAGS:
+    if names.key(column.name) == "steptype" and roles.keys() & names.END_FLAGS:
         try:
-            cells.step_types(table, column)
+            fields.step_types(table, column)
         except ValueError:
             return True
-    return False
+    return column.name == "indices" and column.shape[:1] == roles["reward"][0].shape[:1]
 
 
-def assign(
-    columns: Sequence[Column], given: Mapping[str, Any], layout: Layout
-) -> tuple[Roles, bool]:
-    """`names.assign`, with a layout's coded columns for the flags that have no other."""
+def assign(columns: Sequence[Column], given: dict[str, Any], layout: Layout) -> tuple[Roles, bool]:
+    """`names.assign`, with the layout's own columns for the roles that have no other."""
     if layout.late_flags:  # CleanRL has one for the end of a rollout only.
         columns = [column for column in columns if names.key(column.name) != "nextdone"]
     roles, guessed = names.assign(columns, given)
-    for role, column in itertools.product(layout.codes, columns):
-        if role not in given and layout.code(role, column) is not None:
+    for column in columns:
+        role = layout.columns.get(names.key(column.name))
+        if role and role not in given and not (role == "continues" and "terminated" in roles):
             roles.setdefault(role, [column])
     return roles, guessed

@@ -1,51 +1,39 @@
 """A log of any format as named columns, and the limits on its size."""
 
+import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 MAX_ROWS = 20_000_000
 MAX_NUMBERS = 500_000_000
 MAX_DIMENSIONS = 1024
 MAX_COLUMNS = 10_000
-MAX_TEXT_BYTES = 8 * 10**9
-MAX_LINE_BYTES = 2**20
-MAX_JSON_BYTES = 2**28
-MAX_LINES_ABOVE_HEADER = 199
-
-_MOST_NAMES = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """One column or array, whose size is known before it is loaded.
+    """One column or array. Its file declares its `shape`, and how many `numbers` it unpacks to.
 
-    Attributes:
-        name: As the user wrote it.
-        shape: As the file declares it. The first axis runs over rows.
-        load: Gives its cells: numbers, or objects that are still to be parsed.
-        numbers: How many eight-byte numbers it unpacks to.
-        lists: Whether its cells may be lists, whose lengths `shape` does not show.
+    `load` gives its cells. They may be text, or `lists` whose lengths the shape does not show.
     """
 
     name: str
     shape: tuple[int, ...]
-    load: Callable[[], np.ndarray]
+    load: Callable[[], Any]
     numbers: int
     lists: bool = False
 
     @classmethod
-    def declared(cls, name: str, shape: Sequence[int], itemsize: int, load: Any) -> "Column":
-        """An array that is still in its file."""
-        return cls(name, tuple(shape), load, math.prod(shape) * max(1, itemsize // 8))
-
-    @classmethod
-    def of(cls, name: object, cells: np.ndarray) -> "Column":
-        """An array that is in memory."""
+    def of(cls, name: object, values: Any) -> "Column":
+        """Values that are in memory."""
+        cells = as_cells(values)
         return cls(str(name), cells.shape, lambda: cells, cells.size, cells.dtype == object)
 
     def changed(self, shape: Sequence[int], change: Callable, prefix: str = "") -> "Column":
@@ -53,31 +41,16 @@ class Column:
         numbers = self.numbers * math.prod(shape) // max(1, math.prod(self.shape))
         return Column(prefix + self.name, tuple(shape), lambda: change(self.load()), numbers)
 
+    def at(self, rows: np.ndarray, prefix: str = "") -> "Column":
+        return self.changed((len(rows), *self.shape[1:]), lambda cells: cells[rows], prefix)
 
-@dataclass(frozen=True)
-class Table:
-    """Columns, and what it takes to understand and point at their cells.
-
-    Attributes:
-        format: The name of the format, for people.
-        lines: For text, the line of the file on which each row is.
-        decimal: The decimal mark, or `None` if nothing in the text shows it.
-        lane: Each row's environment, if the log had an axis for them.
-        guessed_axes: The shape that was taken for `(steps, envs)`, if nothing proved that order.
-    """
-
-    format: str
-    columns: Sequence[Column]
-    lines: np.ndarray | None = None
-    decimal: str | None = "."
-    lane: Column | None = None
-    guessed_axes: tuple[int, ...] | None = None
-
-    def place(self, row: int, column: Column) -> str:
-        """Where a cell is, for a message."""
-        if self.lines is None:
-            return f"row {row} (counting from 0), column {shown(column.name)}"
-        return f"row {row + 1} of the data (line {self.lines[row]}), column {shown(column.name)}"
+    @functools.cached_property
+    def distinct(self) -> tuple[np.ndarray, Any]:
+        """Each row's place among the different cells, or -1 if it is empty, and those cells."""
+        cells = self.load()
+        with contextlib.suppress(TypeError, ValueError):  # Lists cannot be hashed.
+            return pd.factorize(cells[:, 0] if cells.shape[1:] == (1,) else cells)
+        return np.arange(len(cells)), cells
 
 
 @dataclass
@@ -88,48 +61,74 @@ class Remarks:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Table:
+    """Columns, and what it takes to understand and point at their cells.
+
+    Attributes:
+        decimal: The decimal mark, or `None` if nothing in the text shows it.
+        line: For text, finds the line of the file on which a row is.
+        lane: Each row's environment, if the log had an axis for them.
+        origin: Each row's place in the log, if padding was left out.
+    """
+
+    format: str
+    columns: Sequence[Column]
+    decimal: str | None = "."
+    line: Callable[[int], int] | None = None
+    lane: Column | None = None
+    origin: np.ndarray | None = None
+    remarks: Remarks = field(default_factory=Remarks)
+
+    def fault(self, row: Any, column: Column, fault: str) -> ValueError:
+        """An error that says where a cell is."""
+        at = int(row if self.origin is None else self.origin[row])
+        place = self.line and f"{at + 1} of the data (line {self.line(at)})"
+        place = place or f"{at} (counting from 0)"
+        return ValueError(f"row {place}, column {shown(column.name)}{fault}")
+
+
 def shown(text: object, most: int = 60) -> str:
     """A user's text as one short line with no control characters, in quotes."""
-    text = str(text)
-    return repr(text if len(text) <= most else text[:most] + "…")
+    return repr(str(text)[:most] + "…" * (len(str(text)) > most))
 
 
-def listed(columns: Sequence[Column | str]) -> str:
+def listed(columns: Sequence[Column | str], most: int = 12) -> str:
     """The first few of the columns' names."""
-    names = [each if isinstance(each, str) else each.name for each in columns]
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(shown, names[:_MOST_NAMES])) + more
+    names = ", ".join(shown(getattr(each, "name", each)) for each in columns[:most])
+    return names + f" and {len(columns) - most} more" * (len(columns) > most)
 
 
-def within_limit(amount: int, limit: int, things: str) -> None:
-    """Refuse a log that is too large."""
-    if amount > limit:
-        raise ValueError(
-            f"the log is too large: it has {amount:,} {things}; the limit is {limit:,}"
-        )
+def within_limit(size: int, limit: int, things: str) -> None:
+    if size > limit:
+        raise ValueError(f"the log is too large: it has {size:,} {things}; the limit is {limit:,}")
 
 
-def as_cells(values: Any) -> np.ndarray:
+def as_cells(values: Any) -> Any:
     """An array of numbers if the values are a rectangle of them, and else one object a row."""
-    if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
-        return np.fromiter(values, object, len(values))
-    try:
-        return np.asarray(values)
-    except ValueError:
-        return np.fromiter(values, object, len(values))
+    if isinstance(getattr(values, "dtype", None), pd.StringDtype | pd.CategoricalDtype):
+        cells = getattr(values, "array", values)  # As objects, text would be slow to compare.
+        return np.asarray(cells) if np.asarray(cells[:1]).dtype.kind in "biuf" else cells
+    if not (isinstance(values, list | tuple) and str in set(map(type, values))):
+        with contextlib.suppress(ValueError):
+            return np.asarray(values)
+    return np.fromiter(values, object, len(values))
 
 
-def joined(parts: Iterable[np.ndarray], rows: int) -> np.ndarray:
-    """Stretches of one column end to end, as objects unless all are numbers of one shape.
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Stretches of one column end to end, as objects unless all are numbers of one shape."""
+    if all(x.dtype.kind in "biuf" and x.shape[1:] == parts[0].shape[1:] for x in parts):
+        return np.concatenate(parts)
+    return np.fromiter(itertools.chain(*parts), object)
 
-    Each is copied as it comes, so that they are never all in memory beside the result.
-    """
-    whole, filled, parts = np.empty(0), 0, iter(parts)
-    for part in parts:
-        whole = whole if filled else np.empty((rows, *part.shape[1:]), part.dtype)
-        if part.dtype.kind not in "biuf" or part.shape[1:] != whole.shape[1:]:
-            return np.fromiter(itertools.chain(whole[:filled], part, *parts), object, rows)
-        whole = whole.astype(np.result_type(whole, part), copy=False)
-        whole[filled : filled + len(part)] = part
-        filled += len(part)
-    return whole
+
+def flattened(tree: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested dicts as one, with keys such as `info/timeout`. Lists of dicts give lists."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
+            within_limit(len(inner := dict.fromkeys(itertools.chain(*value))), MAX_COLUMNS, "keys")
+            value = {name: [each.get(name) for each in value] for name in inner}
+        name = f"{prefix}{key}"
+        flat |= flattened(value, f"{name}/") if isinstance(value, dict) else {name: value}
+    return flat

@@ -1,227 +1,177 @@
-"""Logs in text: delimited tables, and JSON."""
+"""Logs in text: delimited tables, which pandas parses once their header is found, and JSON."""
 
 import contextlib
 import csv
 import functools
-import itertools
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import statistics
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
-from tqdm.auto import tqdm
+import pandas as pd
 
-from lstd_jax.io.logs import fields, names
+from lstd_jax.io.logs import cells, names
 from lstd_jax.io.logs import table as limits
-from lstd_jax.io.logs.arrays import flattened
-from lstd_jax.io.logs.cells import decimal_mark
-from lstd_jax.io.logs.table import Column, Table, as_cells, joined, within_limit
+from lstd_jax.io.logs.table import Column, Table, as_cells, flattened, joined, within_limit
 
+MAX_BYTES, MAX_LINE_BYTES, MAX_JSON_BYTES = 8 * 10**9, 2**20, 2**28
+_MOST_ABOVE_HEADER = 199
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _LETTER = re.compile(r"[^\W\d_eE]")  # An e may be an exponent.
-_CHUNK_CELLS = 100_000
 
 
 def read_delimited(path: Path, given: Mapping[str, Any], decimal: str | None) -> Table:
     """A table whose header is the row that names the reward, whatever stands above it."""
-    lines_in_all = _count_lines(path, limits.MAX_LINE_BYTES)
-    separator, skipped, header = _find_header(path, functools.cache(names.reward_test(given)))
-    within_limit(len(header), limits.MAX_COLUMNS, "columns")
-    within_limit(len(header) * lines_in_all, limits.MAX_NUMBERS, "cells")
-    # What the names show to be wrong is refused before any row is parsed.
-    fields.check_sizes(names.assign([Column.of(x.strip(), np.zeros(1)) for x in header], given)[0])
-    with _opened(path) as file, _progress(file, lines_in_all) as bar:
-        body = _records(itertools.islice(bar, skipped, None), separator, header, skipped)
-        parts: list[list[np.ndarray]] = []
-        lines = []
-        while chunk := list(itertools.islice(body, _CHUNK_CELLS // len(header))):
-            numbered, records = zip(*chunk, strict=True)
-            if not parts and decimal is None:
-                decimal = decimal_mark(itertools.chain.from_iterable(records))
-                # Those who separate by commas do not group thousands by points.
-                decimal = decimal or ("." if separator == "," and not _has_comma(records) else None)
-            lines.append(np.array(numbered))
-            parts.append([_compact(cells, decimal) for cells in zip(*records, strict=True)])
-    if not parts:
+    with _opened(path) as file:
+        head, encoding = _first_lines(file, MAX_LINE_BYTES), file.encoding
+    is_reward = names.reward_test(given)
+    sep, skipped, header = _find_header(head, is_reward)
+    _require_size(path, head[skipped:], len(header))
+    _check_names(header, given)
+    records, top = functools.partial(_records, path, sep, header, skipped), "".join(head[skipped:])
+    if not (sample := [cell for _, record in islice(records(), 50) for cell in record]):
         raise ValueError("the log has a header but no rows")
-    columns = [
-        Column.of(name.strip(), joined(stretches, sum(map(len, lines))))
-        for name, stretches in zip(header, zip(*parts, strict=True), strict=True)
-    ]
-    style = f"text separated by {_SEPARATORS[separator]}"
-    style += ", with decimal commas" if decimal == "," else ""
-    return Table(style, columns, np.concatenate(lines), decimal)
+    # Those who separate by commas do not group thousands by points.
+    usual = "." if sep == "," and not re.search(r'"-?[\d.]+,[\d,]+"', top) else None
+    decimal = decimal or usual or cells.decimal_mark(sample)
+    # While the mark is unknown, pandas is to parse only whole numbers.
+    form: dict[str, Any] = {"decimal": decimal or "\1", "names": range(len(header))}
+    form |= {"index_col": False, "na_values": cells.MISSING, "keep_default_na": False}
+
+    reward, frame = next(i for i, name in enumerate(header) if is_reward(name)), None
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        with contextlib.suppress(ValueError, pd.errors.ParserWarning):
+            own = {"encoding": encoding, "skipinitialspace": sep == " " or f"{sep} " in top}
+            frame = pd.read_csv(path, sep=sep, skiprows=skipped, **own, **form)
+        # pandas keeps comments, repeated headers and rows of empty cells. Each spoils the rewards.
+        if frame is None or frame[reward].dtype.kind not in "biuf" or frame[reward].hasnans:
+            with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as tidy:
+                csv.writer(tidy).writerows(record for _, record in records())
+                tidy.seek(0)
+                frame = pd.read_csv(tidy, **form)
+    columns = [Column.of(name.strip(), frame[i]) for i, name in enumerate(header)]
+    texts = (str(x) for c in columns if c.load().dtype.kind == "O" for x in c.distinct[1][:1000])
+    decimal = decimal or cells.decimal_mark(texts)
+    style = f"text separated by {_SEPARATORS[sep]}" + ", with decimal commas" * (decimal == ",")
+    return Table(style, columns, decimal, lambda row: next(islice(records(), row, None))[0])
 
 
-def read_json(path: Path, given: Mapping[str, Any], decimal: str | None) -> Table:
+def read_json(path: Path, given: Mapping[str, Any], decimal: str) -> Table:
     """One object a line, or an array of them. A key that an object lacks is an empty cell."""
     with _opened(path) as file:
-        opening = file.read(1000).lstrip()
-        file.seek(0)
-        is_indented = re.match(r"[\[{]\s*\n", opening)
-        if is_indented or (path.suffix.lower() == ".json" and opening.startswith("[")):
-            within_limit(path.stat().st_size, limits.MAX_JSON_BYTES, "bytes in one JSON value")
-            whole = _decoded(file.read(), 1)
-            items = whole if isinstance(whole, list) else [whole]
-            records = ((at, _record(item, f"item {at}")) for at, item in enumerate(items, 1))
-            columns, _ = _gathered(records, len(items), given)
-            return Table("JSON", columns, decimal=decimal or ".")
-        lines_in_all = _count_lines(path, limits.MAX_JSON_BYTES)
-        with _progress(file, lines_in_all) as bar:
-            filled = ((at, line) for at, line in enumerate(bar, 1) if line.strip())
-            records = ((at, _record(_decoded(text, at), f"line {at}")) for at, text in filled)
-            return Table("JSON lines", *_gathered(records, lines_in_all, given), decimal or ".")
-
-
-def _gathered(
-    records: Iterator[tuple[int, dict[str, Any]]], total: int, given: Mapping[str, Any]
-) -> tuple[list[Column], np.ndarray]:
-    """The columns of numbered records, and their numbers."""
-    keys: dict[str, None] = {}
-    parts: list[dict[str, np.ndarray]] = []
-    lines = []
-    # The first comes alone, so that one that is too wide is refused at once.
-    while chunk := dict(itertools.islice(records, 1024 if parts else 1)):
-        present = dict.fromkeys(key for record in chunk.values() for key in record)
-        keys |= present
-        within_limit(len(keys), limits.MAX_COLUMNS, "columns")
-        within_limit(len(keys) * total, limits.MAX_NUMBERS, "cells")
-        lines.append(np.array(list(chunk)))
-        parts.append({key: as_cells([each.get(key) for each in chunk.values()]) for key in present})
-        if len(parts) == 1:
-            _check_first_record(parts[0], given)
+        opening = "".join((head := _first_lines(file, MAX_JSON_BYTES))[:9]).lstrip()
+        is_one = re.match(r"[\[{]\s*\n" + r"|\[" * (path.suffix.lower() == ".json"), opening)
+        if is_one:
+            within_limit(path.stat().st_size, MAX_JSON_BYTES, "bytes in one JSON value")
+            whole = _decoded("".join(head) + file.read(), 1)
+            items: Any = enumerate(whole if isinstance(whole, list) else [whole], 1)
+        else:
+            _require_size(path, head, 1)
+            items = ((i, _decoded(x, i)) for i, x in enumerate(chain(head, file), 1) if x.strip())
+        keys, parts, lines, unit = dict[str, None](), [], [], "item" if is_one else "line"
+        # The first comes alone, so that one that is too wide is refused at once.
+        while chunk := {i: _record(x, i, unit) for i, x in islice(items, 256 if parts else 1)}:
+            keys |= (present := dict.fromkeys(chain(*chunk.values())))
+            within_limit(len(keys), limits.MAX_COLUMNS, "columns")
+            within_limit(len(keys) * max(chunk), limits.MAX_NUMBERS, "or more cells")
+            lines.append(np.array(list(chunk)))
+            parts.append({key: as_cells([x.get(key) for x in chunk.values()]) for key in present})
+            if len(parts) == 1 and len(keys) > limits.MAX_DIMENSIONS:
+                _check_names(keys, given)
     if not parts:
         raise ValueError("the log is empty")
-
-    def column(key: str) -> Column:
-        gaps = (np.full(len(at), np.nan) for at in lines)
-        stretches = [part.pop(key, gap) for part, gap in zip(parts, gaps, strict=True)]
-        return Column.of(key, joined(stretches, sum(map(len, lines))))
-
-    return list(map(column, keys)), np.concatenate(lines)
-
-
-def _check_first_record(record: Mapping[str, np.ndarray], given: Mapping[str, Any]) -> None:
-    try:
-        roles, _ = names.assign([Column.of(*each) for each in record.items()], given)
-    except ValueError:
-        return  # Later records may have the keys that the first lacks.
-    fields.check_sizes(roles)
-
-
-def _progress(file: TextIO, lines: int) -> tqdm:
-    # On a terminal only: elsewhere the bar would stay beside the one line of a refusal.
-    return tqdm(file, "reading", lines, leave=False, disable=None, delay=2)
+    pairs = [(part, np.full(len(at), np.nan)) for part, at in zip(parts, lines, strict=True)]
+    columns = [Column.of(key, joined([part.pop(key, gap) for part, gap in pairs])) for key in keys]
+    return Table("JSON", columns, decimal, None if is_one else np.concatenate(lines).item)
 
 
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
-    with path.open("rb") as raw:
-        # Excel's "Unicode text" and PowerShell's redirection write UTF-16.
+    with path.open("rb") as raw:  # Excel's "Unicode text" and PowerShell write UTF-16.
         encoding = json.detect_encoding(raw.read(4))
     try:
         with path.open(encoding=encoding, newline="") as file:
             yield file
     except UnicodeDecodeError:
-        raise ValueError(
-            "the log is not UTF-8 text; save it with that encoding (in a spreadsheet, 'CSV UTF-8')"
-        ) from None
+        raise ValueError("the log is not UTF-8 text; save it so, as with 'CSV UTF-8'") from None
 
 
-def _count_lines(path: Path, longest: int) -> int:
-    """Refuses an outsize file at the speed of the disk, before its rows are parsed."""
-    within_limit(path.stat().st_size, limits.MAX_TEXT_BYTES, "bytes of text")
-    lines = unbroken = 0
-    with path.open("rb") as file:
-        while block := file.read(2**16):
-            breaks = block.count(b"\n") or block.count(b"\r")
-            lines, unbroken = lines + breaks, 0 if breaks else unbroken + len(block)
-            within_limit(lines - 1, limits.MAX_ROWS, "or more rows")
-            within_limit(unbroken, longest, "or more bytes in one line")
+def _first_lines(file: TextIO, longest: int) -> list[str]:
+    """Enough to see a header that is too far down. A few wide rows tell as much as many."""
+    lines, size = [], 0
+    while size < MAX_LINE_BYTES and len(lines) < 400 and (line := file.readline(longest + 1)):
+        within_limit(len(line), longest, "or more bytes in one line")
+        lines, size = [*lines, line], size + len(line)
     return lines
 
 
-def _find_header(path: Path, is_reward: Callable[[str], bool]) -> tuple[str, int, list[str]]:
+def _require_size(path: Path, lines: list[str], width: int) -> None:
+    """Refuse an outsize file unparsed. Its lines are counted if these show that it may be one."""
+    within_limit(size := path.stat().st_size, MAX_BYTES, "bytes of text")
+    within_limit(width, limits.MAX_COLUMNS, "columns")
+    most = min(limits.MAX_ROWS, limits.MAX_NUMBERS // width)
+    if size * len(lines) > 0.8 * most * sum(map(len, lines)):
+        with path.open("rb") as file:
+            for rows in accumulate(x.count(b"\n") for x in iter(lambda: file.read(2**20), b"")):
+                within_limit(rows - 1, most, f"or more rows of {width:,} cells")
+
+
+def _check_names(header: Iterable[str], given: Mapping[str, Any]) -> None:
+    names.check_sizes(names.assign([Column.of(name.strip(), [0]) for name in header], given)[0])
+
+
+def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str, int, list[str]]:
     """The separator, how many lines run to the end of the header, and its names.
 
-    A title may mention the reward too, but has fewer names than the header, or no numbers under it.
+    A title may mention the reward too, but is narrower than the rows, or has fewer words.
     """
-    found, most = [], limits.MAX_LINES_ABOVE_HEADER
-    with _opened(path) as file:
-        # Past the limit, to say where a late header is. A few wide rows tell as much as many.
-        head = file.readlines(limits.MAX_LINE_BYTES)[: 10 * most]
-    for separator in _SEPARATORS:
-        reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-        records = []
+    found, most = [], _MOST_ABOVE_HEADER
+    for sep in _SEPARATORS:
+        reader, rows = csv.reader(head, delimiter=sep, skipinitialspace=True), list[Any]()
         with contextlib.suppress(csv.Error):
-            for record in reader:
-                if any(cell.strip() for cell in record):
-                    records.append((reader.line_num, record))
-        widths = [len(record) for _, record in records]
-        usual = max(set(widths), key=widths.count, default=0)
-        for (line, record), (_, below) in itertools.pairwise([*records, (0, [])]):
-            words = list(filter(_LETTER.search, record))
-            tops_numbers = any(cell.strip() and not _LETTER.search(cell) for cell in below)
-            reward = len(record) - record.count("") > 1 and any(map(is_reward, words))
-            fits = usual > 1 and len(record) == usual
-            separated = separator != " " and len(record) > 1
-            rank = (reward, separated, fits, tops_numbers, len(words), -line)
-            found.append((rank, separator, line, record))
+            rows.extend((reader.line_num, row) for row in reader if "".join(row).strip())
+        usual = statistics.mode([len(row) for _, row in rows[::-1]] or [0])
+        for line, row in rows:
+            words = list(filter(_LETTER.search, row))
+            named = len(row) - row.count("") > 1 and any(map(is_reward, words))
+            if named or line == rows[0][0]:
+                rank = (named and sep != " ", named, len(row) == usual > 1)
+                found.append((rank, len(words), line, sep, row))
     if not found:
         raise ValueError("the log is empty")
-    _, separator, _, header = max(found, key=lambda candidate: candidate[0])
-    line = min(line for _, _, line, record in found if record == header)  # It may be repeated.
-    if line > most + 1 and any(map(is_reward, header)):
-        raise ValueError(
-            f"the header is on line {line:,}, but at most {most} lines may be above it"
-        )
-    if separator == " " and header[0] == "#":  # as numpy.savetxt writes it
-        header = header[1:]
-    return separator, line, header
+    *_, sep, header = max(found, key=lambda candidate: candidate[:3])
+    if (line := min(x[2] for x in found if x[4] == header)) > most + 1:  # It may be repeated.
+        raise ValueError(f"the header is on line {line}, but at most {most} lines may be above it")
+    return sep, line, header[header[0] == "#" and sep == " " :]  # as numpy.savetxt writes it
 
 
-def _records(
-    lines: Iterator[str], separator: str, header: list[str], skipped: int
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row at the header's width with its line, but no blank, comment or repeated header."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _records(path: Path, sep: str, header: list[str], skipped: int) -> Iterator[tuple[int, Any]]:
+    """Each row with its line, but no blank row, comment or repeated header."""
     width, line = len(header), skipped + 1
-    try:
-        for record in reader:
-            first, line = line, skipped + reader.line_num + 1
-            if not any(map(str.strip, record)) or record == header:
-                continue
-            if record[0].startswith(("#", "```")) and (len(record) != width or not any(record[1:])):
-                continue
-            if len(record) != width:
-                if any(map(str.strip, record[width:])):
+    with _opened(path) as file:
+        reader = csv.reader(islice(file, skipped, None), delimiter=sep, skipinitialspace=True)
+        try:
+            for row in reader:
+                first, line = line, skipped + reader.line_num + 1
+                is_short = len(row) != width or not any(row[1:])
+                is_comment = is_short and "".join(row).startswith(("#", "```"))
+                if row == header or is_comment or not "".join(row).strip():
+                    continue
+                if "".join(row[width:]).strip():
                     raise ValueError(
-                        f"line {first} has {len(record)} cells, but the header on line {skipped} "
-                        f"has {width}; name every column, and quote cells that hold {separator!r}"
+                        f"line {first} has {len(row)} cells, but the header on line {skipped} "
+                        f"has {width}; name every column, and quote cells that hold {sep!r}"
                     )
-                record = (record + [""] * width)[:width]
-            yield first, record
-    except csv.Error as error:
-        raise ValueError(f"line {line} cannot be read ({error}); is a quote left open?") from None
-
-
-def _has_comma(records: Sequence[Sequence[str]]) -> bool:
-    return any(
-        cell.replace(",", "").lstrip("-").isdigit() and "," in cell for r in records for cell in r
-    )
-
-
-def _compact(cells: Sequence[str], decimal: str | None) -> np.ndarray:
-    """Plain numbers as an array. Anything else stays text, for the careful parser if it is used."""
-    text = "\0".join(cells)
-    if "_" not in text and (decimal == "." or "." not in text):
-        plain = text.replace(",", ".").split("\0") if decimal == "," else cells
-        for dtype in (np.int64, np.float64):
-            with contextlib.suppress(ValueError, OverflowError):
-                return np.array(plain, dtype).reshape(len(cells))
-    return np.array(cells, object)
+                yield first, (row + [""] * width)[:width]
+        except csv.Error as error:
+            raise ValueError(f"line {line} cannot be read ({error}); is a quote open?") from None
 
 
 def _decoded(text: str, line: int) -> Any:
@@ -229,17 +179,12 @@ def _decoded(text: str, line: int) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         line += min(getattr(error, "lineno", 1) - 1, text.rstrip().count("\n"))
-        raise ValueError(
-            f"line {line} is not one JSON object ({getattr(error, 'msg', error)}); write one "
-            "object a line, or one array of objects"
-        ) from None
+        fault = f"line {line} is not one JSON object ({getattr(error, 'msg', error)})"
+        raise ValueError(f"{fault}; write one object a line, or one array of them") from None
 
 
-def _record(value: Any, place: str) -> dict[str, Any]:
-    if isinstance(value, list) and value and all(isinstance(step, dict) for step in value):
-        value = {"steps": value}
-    if not isinstance(value, dict):
-        raise ValueError(f"{place} is not one JSON object (it holds a {type(value).__name__})")
-    record = flattened(value)
-    within_limit(len(record), limits.MAX_COLUMNS, "columns")
-    return record
+def _record(value: Any, at: int, unit: str) -> dict[str, Any]:
+    is_episode = isinstance(value, list) and set(map(type, value)) == {dict}
+    if not (is_episode or isinstance(value, dict)):
+        raise ValueError(f"{unit} {at} is not one JSON object (it holds a {type(value).__name__})")
+    return flattened({"steps": value} if is_episode else value)

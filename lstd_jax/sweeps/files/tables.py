@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import lstd_jax as lj
-from lstd_jax.io.logs.names import ROLES
+from lstd_jax.io.logs import OPTIONS
 from lstd_jax.selection.cross_validation import scores_with_status
 from lstd_jax.sweeps.axes import RESERVED
 from lstd_jax.sweeps.files.makers import Maker, known, makers
 
 _FOR_A_TASK = ["env", "features", "learner", "rollout"]
 _FOR_A_LOG = ["features", "learner"]
-_READING = ["path", "layout", "ends", "time_limit", "decimal", *ROLES]
+_READING = ["path", *OPTIONS]
 
 
 class Axis(NamedTuple):

@@ -1,0 +1,153 @@
+"""A log's actions, and their probabilities under the target policy and the logged one."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lstd_jax.io.logs.episodes import Fields
+from lstd_jax.io.logs.names import Roles, option
+from lstd_jax.io.logs.table import Column, Remarks, listed
+from lstd_jax.ope.choices import ROUNDING
+
+_MOST_ROUNDING, _SELDOM = 0.1, 1e-3
+
+
+def with_ratios(fields: Fields, roles: Roles, names: list[str], remarks: Remarks) -> Any:
+    """The fields after checks, the actions' names, and the action of each column of the target.
+
+    The fields gain each action's place in `target` as its `choice`, and with a behaviour a `ratio`.
+    """
+
+    def refuse(role: str, values: np.ndarray, wrong: np.ndarray, fault: str) -> None:
+        for row, value in zip(fields["row"][wrong], values[wrong], strict=True):
+            place = f"in row {row} (counting from 0), {listed(roles[role])}"
+            raise ValueError(f"{place} {fault.format(f'{value:.4g}')}")
+
+    is_text = bool(names)
+    if "action" in roles:
+        fields["action"], names = _numbered(fields["action"], roles["action"], names)
+    if roles.keys() >= {"ratio", "behaviour"}:
+        raise ValueError("give either the behaviour's probability or the ratio, and not both")
+    if "ratio" in roles:
+        refuse("ratio", fields["ratio"], fields["ratio"] < 0, "is {}, below 0")
+    if (chance := fields.get("behaviour")) is not None:
+        fault = "is {}. It must be a probability; if it is a logarithm, take its exponential"
+        refuse("behaviour", chance, chance < 0, fault)
+        fault = "is {}, but the logged action was taken, so its probability must be above 0"
+        refuse("behaviour", chance, chance == 0, fault)
+        if "action" in fields and fields["action"].dtype.kind == "i":  # A density may be above 1.
+            refuse("behaviour", chance, chance > 1 + 1e-6, "is {}, above 1")
+    if "target" not in roles:
+        return fields, names, np.arange(0)
+
+    titles, target = [column.name for column in roles["target"]], fields["target"]
+    if target.shape[1] < 2:
+        remedy = f"if that is of the logged action, give its ratio with {option('ratio')}"
+        raise ValueError(f"the target needs a probability for each action, and has one; {remedy}")
+    least, total = target.min(1), target.sum(1)
+    refuse("target", least, least < 0, "has the negative probability {}")
+    in_hundredths = np.allclose(target, target.round(2), rtol=0, atol=1e-7)
+    rounding = np.clip(in_hundredths * 0.005 * target.shape[1], ROUNDING, _MOST_ROUNDING)
+    refuse("target", total, abs(total - 1) > rounding, "sums to {}, not to 1")
+    labels = _numbers_in(titles, target.shape[1])
+    if names and (matched := _matched(titles, names)):
+        names = names + [name for name in matched if name not in names]
+        labels = np.array([names.index(name) for name in matched])
+    elif is_text or (names and len(titles) > 1 and labels is None):
+        fault = f"the actions are {listed(names)}, so the target needs a column named after each"
+        raise ValueError(f"{fault}, such as {listed(['pi_' + names[0]])}, and not {listed(titles)}")
+    labels = np.arange(target.shape[1]) if labels is None else labels
+    choice = places(fields, labels, names, target, f"the target in {listed(titles)}", remarks)
+    pairs = [f"{called(x, names)} with {listed([y])}" for x, y in zip(labels, titles, strict=False)]
+    remarks.notes += [f"Actions were matched: {', '.join(pairs[:12])}."] * (len(titles) > 1)
+    fields |= {"target": target / total[:, None], "choice": choice}
+    if chance is not None:
+        fields["ratio"] = fields["target"][np.arange(len(choice)), choice] / chance
+    return fields, names, labels
+
+
+def places(
+    fields: Fields, labels: np.ndarray, names: list[str], target: Any, owner: str, remarks: Remarks
+) -> np.ndarray:
+    """Which of the `target`'s columns each logged action is, given the columns' `labels`."""
+    action = logged_actions(fields, owner)
+    if action.dtype.kind != "i" or action.ndim > 1:
+        raise ValueError(f"{owner} has numbered actions, so each logged one must be a whole number")
+    seen, top = np.sort(pd.unique(action)), labels[target.any(0)].max()
+    known = f"{owner} has {len(labels)} actions, {_span(labels)}, and the log's are {_span(seen)}"
+    is_from_1 = seen[0] == 1 and np.isin(seen - 1, labels).all()
+    remedy = "Number them alike" + ": if the log counts from 1, subtract 1" * bool(is_from_1)
+    if len(unknown := np.setdiff1d(seen, labels)):
+        row = fields["row"][np.argmax(action == unknown[0])]
+        raise ValueError(f"{known}: row {row} (counting from 0) has action {unknown[0]}. {remedy}")
+    if top > max(seen[-1], len(names) - 1):
+        raise ValueError(f"{known}. The target takes action {top}, of which this log says nothing")
+    if is_from_1 and not names:
+        remarks.warnings.append(f"Actions were matched by number, but {known}. {remedy}.")
+    for untried in np.setdiff1d(labels[target.mean(0) > _SELDOM], seen)[:1]:
+        fault = f"The target takes action {called(untried, names)}, and the log never does"
+        remarks.warnings.append(f"{fault}. Nothing in the log says what that action earns.")
+    order = np.argsort(labels)
+    return order[np.searchsorted(labels[order], action)]
+
+
+def logged_actions(fields: Fields, owner: str) -> np.ndarray:
+    """The actions, which the target that is called `owner` cannot do without."""
+    if "action" not in fields:
+        raise ValueError(f"{owner} needs the logged action; name it with {option('action')}")
+    return fields["action"]
+
+
+def called(action: int, names: Sequence[str]) -> str:
+    """An action's name in quotes, or else its number."""
+    return listed([names[action]]) if 0 <= action < len(names) else str(action)
+
+
+def _numbered(values: np.ndarray, columns: Sequence[Column], names: list[str]) -> tuple[Any, Any]:
+    """Whole numbers and one-hot vectors are discrete actions, and anything else continuous."""
+    titles, width = [column.name for column in columns], values.shape[1]
+    if width > 1 and (values == values.astype(bool)).all() and (values.sum(1) == 1).all():
+        if (labels := _numbers_in(titles, width)) is None and len(titles) == width:
+            stem = re.sub(r"[^\W_]+$", "", titles[0][: _shared(titles)])
+            names = [title.removeprefix(stem) for title in titles]
+        labels = np.arange(width) if labels is None else labels
+        return labels[values.argmax(1)].astype(np.int32), names
+    if width > 1 or (len(columns[0].shape) > 1 and values.dtype.kind == "f"):
+        return values, names
+    with np.errstate(invalid="ignore"):
+        whole = values[:, 0].astype(np.int32)
+    return whole if (whole == values[:, 0]).all() else values[:, 0], names
+
+
+def _matched(titles: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The action that each column is named after, between what all their names have in common."""
+    own, known = ([re.sub(r"[\s_]", "", x).lower() for x in each] for each in (titles, names))
+    before, after = _shared(own), _shared([x[::-1] for x in own])
+    for start, cut in itertools.product(range(before + 1), range(after + 1)):
+        stems = [x[start : len(x) - cut] for x in own]
+        if set(known) <= set(stems) and len(set(known)) == len(known):
+            return [names[known.index(stem)] if stem in known else stem for stem in stems]
+    return []
+
+
+def _numbers_in(titles: Sequence[str], width: int) -> np.ndarray | None:
+    """The last whole number that tells the columns' names apart."""
+    numbers = (re.findall(r"\d+(?:\.\d+)?", name)[::-1] for name in titles)
+    for texts in zip(*numbers, strict=False):
+        labels = np.array(texts, float)
+        if len(set(labels)) == width and labels.max() < 2**31 and not (labels % 1).any():
+            return labels.astype(int)
+    return None
+
+
+def _shared(texts: Sequence[str]) -> int:
+    return len(os.path.commonprefix(texts))  # noqa: RUF071
+
+
+def _span(numbers: np.ndarray) -> str:
+    return f"numbered from {numbers.min()} to {numbers.max()}"
