@@ -30,18 +30,17 @@ def require_distinct(name: str, dtype: np.dtype, *parts: tuple[np.ndarray, np.nd
         *parts: Arrays `(rows, columns)` of the same quantities, each with flags on the rows that
             count.
     """
-    picks = [(x, np.flatnonzero(rows)) for x, rows in parts]
-    sampled = np.concatenate([x[rows[:: 1 + len(rows) // _SAMPLE]] for x, rows in picks])
+    sampled = np.concatenate([_sample(x, rows) for x, rows in parts])
     if not sampled.size:
         return
     # Only the columns that a sample or their size puts in doubt are read in full.
     exact = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else np.iinfo(dtype).max
     suspect = _is_coarse(sampled, dtype)
-    for x, _ in picks:
+    for x, _ in parts:
         if np.fmax.reduce(x, None) > exact or np.fmin.reduce(x, None) < -exact:
             suspect |= ((x > exact) | (x < -exact)).any(0)
     for column in np.flatnonzero(suspect):
-        values = np.concatenate([x[rows, column] for x, rows in picks])
+        values = np.concatenate([x[rows, column] for x, rows in parts])
         # A 0 that stands for a missing timestamp must not widen the range of the others.
         ranges = (x[:, None] for x in (values, values[abs(values) > exact]) if len(x))
         if any(_is_coarse(x, dtype)[0] for x in ranges) or _merges_whole_numbers(values, dtype):
@@ -51,6 +50,15 @@ def require_distinct(name: str, dtype: np.dtype, *parts: tuple[np.ndarray, np.nd
                 f"as {dtype} would lose differences between its values. Subtract the offset, or "
                 f"number ids from 0{_wider(dtype)}. If the loss is harmless, convert it yourself"
             )
+
+
+def _sample(values: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """Some of the flagged rows, evenly spread. Most often nearly all are flagged."""
+    count = np.count_nonzero(flags)
+    stride = 1 + count // _SAMPLE
+    if 2 * np.count_nonzero(flags[::stride]) * stride > count:
+        return values[::stride][flags[::stride]]
+    return values[np.flatnonzero(flags)[::stride]]
 
 
 def _wider(dtype: np.dtype) -> str:

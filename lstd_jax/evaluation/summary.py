@@ -74,6 +74,7 @@ def what_was_read(log: Log) -> list[str]:
         for role, names in log.columns.items()
         if names
     ]
+    roles += [f"- actions, in order: {protected(listed(log.actions))}"] if log.actions else []
     return ["## What was read", _counts(log), "\n".join(roles), *map(protected, log.remarks.notes)]
 
 

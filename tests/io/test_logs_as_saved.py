@@ -268,7 +268,7 @@ def test_a_json_array_may_be_longer_than_a_line_of_a_table(saved, monkeypatch):
     path = saved(as_lists().to_json(orient="records") + " " * 2**21, "log.json")
     assert_reads_as(CLEAN, path)
     monkeypatch.setattr(text, "MAX_JSON_BYTES", 2**20)
-    with pytest.raises(ValueError, match="too large.* bytes in one"):
+    with pytest.raises(ValueError, match=r"too large.* bytes in one"):
         lj.read_transitions(path)
 
 

@@ -11,6 +11,8 @@ from lstd_jax.evaluation.off_policy.gain import Gain
 from lstd_jax.evaluation.result import OffPolicy
 from lstd_jax.evaluation.summary import as_warnings, protected, what_was_read, with_interval
 from lstd_jax.io.logs import Log
+from lstd_jax.io.logs.actions import called
+from lstd_jax.io.markup import code_span
 from lstd_jax.io.report import markdown_table
 
 _GAPS_SHOWN = 5
@@ -111,10 +113,13 @@ def _coverage(log: Log, found: OffPolicy, chosen: Candidate) -> list[str]:
             ),
         ]
     if len(found.gaps):
+        names = {f"state_{i}": code_span(name) for i, name in enumerate(log.dimensions)}
         top = found.gaps.head(_GAPS_SHOWN).iloc[:, -_MOST_COLUMNS:]
+        if "action" in top:
+            top = top.assign(action=[protected(called(x, log.actions)) for x in top["action"]])
         paragraphs += [
             "It meets states and actions with nothing like them in the log. `gaps.csv` lists "
             f"them all ({len(found.gaps):,}). The commonest come first:",
-            markdown_table(list(top.columns), top.itertuples(index=False)),
+            markdown_table([names.get(x, x) for x in top.columns], top.itertuples(index=False)),
         ]
     return paragraphs or ["No such place stands out."]

@@ -1,9 +1,9 @@
 """A log's actions, and their probabilities under the target policy and the logged one."""
 
 import itertools
-import os
 import re
 from collections.abc import Sequence
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,8 @@ def places(
     if action.dtype.kind != "i" or action.ndim > 1:
         raise ValueError(f"{owner} has numbered actions, so each logged one must be a whole number")
     seen, top = np.sort(pd.unique(action)), labels[target.any(0)].max()
-    known = f"{owner} has {len(labels)} actions, {_span(labels)}, and the log's are {_span(seen)}"
+    own, logged = (f"numbered from {x.min()} to {x.max()}" for x in (labels, seen))
+    known = f"{owner} has {len(labels)} actions, {own}, and the log's are {logged}"
     is_from_1 = seen[0] == 1 and np.isin(seen - 1, labels).all()
     remedy = "Number them alike" + ": if the log counts from 1, subtract 1" * bool(is_from_1)
     if len(unknown := np.setdiff1d(seen, labels)):
@@ -103,7 +104,7 @@ def logged_actions(fields: Fields, owner: str) -> np.ndarray:
     return fields["action"]
 
 
-def called(action: int, names: Sequence[str]) -> str:
+def called(action: Any, names: Sequence[str]) -> str:
     """An action's name in quotes, or else its number."""
     return listed([names[action]]) if 0 <= action < len(names) else str(action)
 
@@ -113,7 +114,7 @@ def _numbered(values: np.ndarray, columns: Sequence[Column], names: list[str]) -
     titles, width = [column.name for column in columns], values.shape[1]
     if width > 1 and (values == values.astype(bool)).all() and (values.sum(1) == 1).all():
         if (labels := _numbers_in(titles, width)) is None and len(titles) == width:
-            stem = re.sub(r"[^\W_]+$", "", titles[0][: _shared(titles)])
+            stem = re.sub(r"[^\W_]+$", "", commonprefix(titles))  # noqa: RUF071
             names = [title.removeprefix(stem) for title in titles]
         labels = np.arange(width) if labels is None else labels
         return labels[values.argmax(1)].astype(np.int32), names
@@ -127,7 +128,7 @@ def _numbered(values: np.ndarray, columns: Sequence[Column], names: list[str]) -
 def _matched(titles: Sequence[str], names: Sequence[str]) -> list[str]:
     """The action that each column is named after, between what all their names have in common."""
     own, known = ([re.sub(r"[\s_]", "", x).lower() for x in each] for each in (titles, names))
-    before, after = _shared(own), _shared([x[::-1] for x in own])
+    before, after = (len(commonprefix([x[::i] for x in own])) for i in (1, -1))  # noqa: RUF071
     for start, cut in itertools.product(range(before + 1), range(after + 1)):
         stems = [x[start : len(x) - cut] for x in own]
         if set(known) <= set(stems) and len(set(known)) == len(known):
@@ -143,11 +144,3 @@ def _numbers_in(titles: Sequence[str], width: int) -> np.ndarray | None:
         if len(set(labels)) == width and labels.max() < 2**31 and not (labels % 1).any():
             return labels.astype(int)
     return None
-
-
-def _shared(texts: Sequence[str]) -> int:
-    return len(os.path.commonprefix(texts))  # noqa: RUF071
-
-
-def _span(numbers: np.ndarray) -> str:
-    return f"numbered from {numbers.min()} to {numbers.max()}"

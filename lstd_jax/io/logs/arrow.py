@@ -49,11 +49,11 @@ def described(files: Sequence[Path], folder: Path) -> tuple[list[Column], list[i
     kind, sizes = "arrow" if files[0].suffix == ".arrow" else "parquet", Counter[str]()
     with unless_damaged(f"the {kind.title()} data"):
         # A folder such as `episode=7` holds a column that its files lack.
-        above = {"partitioning": "hive", "partition_base_dir": str(folder.absolute())}
-        data = dataset.dataset([file.absolute() for file in files], format=kind, **above)
-        parts = list(data.get_fragments())
+        form = {"format": kind, "partitioning": "hive", "partition_base_dir": str(folder.resolve())}
+        paths = [folder.resolve() / file.relative_to(folder) for file in files]
+        parts = list((data := dataset.dataset(paths, **form)).get_fragments())
         schemas = [data.schema, *(part.physical_schema for part in parts)]
-        data = data.replace_schema(unify_schemas(schemas, promote_options="permissive"))
+        data = dataset.dataset(paths, unify_schemas(schemas, promote_options="permissive"), **form)
         rows = [part.count_rows() for part in parts]
         for group in (x.metadata for part in parts if kind == "parquet" for x in part.row_groups):
             for x in map(group.column, range(group.num_columns)):

@@ -1,8 +1,8 @@
-"""From cells as people write them to numbers. A cell that is not one is named, never guessed."""
+"""From cells as people write them to numbers or categories. A bad cell is named, never guessed."""
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,18 @@ from lstd_jax.io.logs.table import Column, Table, shown, within_limit
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
 _NO_NUMBER = {"none", *map(str.lower, MISSING)}  # Among words, "none" is one like any other.
 _TRUTH = {word: word[0] in "ty" for word in ["true", "false", "t", "f", "yes", "no", "y", "n"]}
+# A number whose decimal mark is @, and whose thousands may be grouped by #.
 _FORM = r"[+-]?(?=@?\d)(\d*|[1-9]\d{0,2}([#'’\s]\d{3})+)(@\d*)?([eE][+-]?\d+)?"
-_NUMBER = {x: re.compile(_FORM.replace("@", f"[{x}]").replace("#", y)) for x, y in [".,", ",."]}
+_NUMBER = {x: re.compile(_FORM.replace("@", f"[{x}]").replace("#", ".,".strip(x))) for x in ".,"}
 _UNDECIDED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 # A half-open interval is a name. (1.5) is −1.5 to a spreadsheet and 1.5 to Python.
 _VECTOR = re.compile(r"(?!\(.*\]$|\[.*\)$|\(-?\d+(\.\d*)?\)$).*[\])]", re.DOTALL)
 # What surrounds the numbers when NumPy, JAX or PyTorch print an array.
 _PRINTING = re.compile(r"[\w.]+\(|,\s*(dtype|device|weak_type|grad_fn|requires_grad)=[^,)]*")
 _BRACKETS = str.maketrans("[]();\r\n", " " * 7)
+# Numbers that are refused, with a currency, a per cent sign or a gap, are no names either.
+_AMOUNT = re.compile(r"[-+($€£\s]*\d[\d.,'’\s]*[%$€£)]*|.*\.\.\..*[\])]", re.DOTALL)
+_WHOLE, _SLIGHT = r"^'?0*(\d+)([.,]0*)?$", "[ \u200b]|[.,;:!]+$"
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -79,6 +83,42 @@ def require_finite(table: Table, column: Column, x: Any, rows: Any = True, hint:
         for row in np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(1) & rows)[:1]:
             fault = " is infinite" if np.isinf(x[row]).any() else f" is empty or NaN{hint}"
             raise table.fault(row, column, fault)
+
+
+def contents(column: Column) -> str:
+    """Whether a column holds "numbers", "text" or "nothing". One number among words counts."""
+    loaded = unless_packed(column.name, column.load())
+    if (kind := loaded.dtype.kind) not in "OUST":
+        return "numbers" if kind in "biuf" and not np.isnan(loaded).all() else "nothing"
+    declared, found = isinstance(loaded, pd.Categorical), set[type]()
+    for cell in map(str, column.distinct[1][:200]) if declared else column.distinct[1][:200]:
+        try:
+            found |= {type(number) for number in parse(cell, ".")[:1]}
+        except ValueError:
+            found.add(float if _AMOUNT.fullmatch(str(cell).strip()) else str)
+        if float in found and not declared:
+            return "numbers"
+    return "text" if str in found else "numbers" if found else "nothing"
+
+
+def ids(table: Table, column: Column) -> np.ndarray:
+    """A column of names or numbers as codes from 0, in order of first appearance."""
+    codes = column.distinct[0] if column.load().dtype.kind in "biufM" else _named(table, column)[0]
+    if codes.min() < 0:
+        raise table.fault(codes.argmin(), column, " is empty")
+    return codes.astype(np.int32)
+
+
+def numbered(table: Table, columns: Sequence[Column]) -> tuple[list[np.ndarray], list[str]]:
+    """Each column's categories as a column of numbers, NaN where it is empty, and their names."""
+    found = [_named(table, column, MISSING) for column in columns]
+    seen = sorted({name for _, each in found for name in each}, key=lambda x: (x.lower(), x))
+    if len(seen) > max(50, len(found[0][0]) / 2):
+        fault = f"has {len(seen):,} different texts, too many for categories; make it numbers"
+        raise ValueError(f"column {shown(columns[0].name)} {fault}")
+    declared = [str(name).strip() for name in getattr(columns[0].load(), "categories", [])]
+    names = pd.Index([*declared, *seen]).unique()
+    return [np.append(names.get_indexer(x), np.nan)[at, None] for at, x in found], names.tolist()
 
 
 def _parsed(table: Table, column: Column, is_flag: bool) -> np.ndarray:
@@ -145,3 +185,25 @@ def _number(text: str, decimal: str | None) -> float:
     if text.lower() not in _TRUTH:
         raise ValueError("is not a number")
     return _TRUTH[text.lower()]
+
+
+def _named(table: Table, column: Column, missing: Sequence[str] = ("",)) -> tuple[np.ndarray, Any]:
+    """Each row's place among the names, and the names. 7, 7.0 and ' 07' are one."""
+    codes, distinct = column.distinct
+    is_bytes = any(isinstance(first, bytes) for first in distinct[:1])
+    text = pd.Series(list(map(tidy, distinct)) if is_bytes else distinct).astype(str)
+    text = text.str.normalize("NFKC").str.strip().str.replace(_WHOLE, r"\1", regex=True)
+    merged, names = pd.factorize(text.mask(text.isin(missing)))
+    codes = codes if len(names) == len(text) else np.append(merged, -1)[codes]
+    # Ids such as aB and Ab may be two. But then neither stands alone, or next to the other.
+    folded, fewer = pd.factorize(names.str.lower().str.replace(_SLIGHT, "", regex=True))
+    if len(fewer) < len(names):
+        group, visits = np.append(folded, -1)[codes], np.bincount(codes + 1)[codes + 1]
+        touches = np.isin(group, group[1:][(np.diff(group) == 0) & (np.diff(codes) != 0)])
+        alone = np.append(np.bincount(folded) > 1, False)[group] & (visits == 1)
+        if (wrong := touches | alone).any():
+            row = np.flatnonzero(wrong)[visits[wrong].argmin()]
+            other = names[codes[(group == group[row]) & (codes != codes[row])][0]]
+            fault = f": {shown(names[codes[row]])} hardly differs from {shown(other)}"
+            raise table.fault(row, column, f"{fault}; spell them alike, or further apart")
+    return codes, names

@@ -14,7 +14,7 @@ from lstd_jax.io.logs.layouts import PLAIN, Layout
 from lstd_jax.io.logs.names import END_FLAGS, Roles, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown
 
-HEAD = 5_000  # The rows in which signs are sought
+_ROWS, _EPISODES = 5_000, 30  # Signs are sought in as many of each at the start of a log.
 _LATE, _FINAL, _ARRIVAL = (f"use {option('layout', x)}." for x in ("cleanrl", "rlds", "dm_env"))
 _RESETS = (
     "The rows after an episode's end look like resets and not steps, as in Gymnasium's vector "
@@ -46,7 +46,7 @@ def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
     """The first sign that rows mean something else than they were read as, or else ""."""
     tail = [x[-20:] for x in (rows.state, rows.reward, rows.next_state) if x is not None]
     is_unfilled = len(rows) > 20 and len(tail) == 3 and not any(map(np.any, tail))
-    rows, ends = rows[:HEAD], Ends(*(x[:HEAD] for x in ends))
+    rows, ends = _head(rows, ends)
     inside, unpaid = ~episodes.lane_ends(rows), np.nan_to_num(rows.reward) == 0
     starts, offset = ends.first & np.roll(inside, 1), flag_offset(rows)
     counts = rows.weight is None or rows.weight[starts].any()
@@ -85,7 +85,7 @@ def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
 
 def of_unused(unused: Sequence[Column], rows: Rows, ends: Ends) -> Iterator[str]:
     """Unused flags that mark where the state jumps, and ids that change within episodes."""
-    rows, ends = rows[:HEAD], Ends(*(x[:HEAD] for x in ends))
+    rows, ends = _head(rows, ends)
     unsure = (~ends.last | ends.unexplained) & ~episodes.lane_ends(rows)
     jumped = _jumps(rows, ordinary=~ends.last | ends.last.all())
     for column in [c for c in unused if c.numbers <= 2 * c.shape[0] and c.shape[1:] in [(), (1,)]]:
@@ -125,6 +125,11 @@ def flag_offset(rows: Rows) -> int | None:
 def are_blank(blank: np.ndarray, marked: np.ndarray) -> bool:
     """Whether the marked rows are blank, and others seldom."""
     return _line_up(blank, marked, share=0.9, rare=0.2)
+
+
+def _head(rows: Rows, ends: Ends) -> tuple[Rows, Ends]:
+    size = max(_ROWS, np.flatnonzero(ends.first)[:_EPISODES][-1])
+    return rows[:size], Ends(*(x[:size] for x in ends))
 
 
 def _line_up(sign: np.ndarray, marked: np.ndarray, share: float, rare: float) -> bool:

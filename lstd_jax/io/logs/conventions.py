@@ -1,6 +1,7 @@
 """Rows that are not plain steps: how the rows show it, and what then moves by a row."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def shown_by_rows(columns: Sequence[Column], rows: Rows) -> Layout:
     if rows.next_state is not None:
         return PLAIN
     if has_any(columns, CLEANRL.hint) and rows.done is not None and rows.done.any():
-        if (offset := checks.flag_offset(rows[: checks.HEAD])) is None:
+        if (offset := checks.flag_offset(rows)) is None:
             raise _question("cleanrl if `dones` marks the first row of the next episode")
         return CLEANRL if offset < 0 else PLAIN
     missing, hinted = np.isnan(rows.reward), has_any(columns, RLDS.hint)
@@ -73,7 +74,7 @@ def with_all_numbers(table: Table, roles: Roles, rows: Rows, ends: Ends, layout:
     return rows.but(**{role: np.roll(x, -1, axis=0) for role, x in moved.items()})
 
 
-def _lacks_action(rows: Rows) -> np.ndarray:
+def _lacks_action(rows: Rows) -> Any:
     """Where the action is missing, or is zero and not a numbered one."""
     action = np.ones((len(rows), 1)) if rows.action is None else rows.action
     numbered = action.shape[1] == 1 and not np.nan_to_num(action % 1).any()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lstd_jax.core.episodes import last_rows, positions
-from lstd_jax.io.logs.fields import Rows
+from lstd_jax.io.logs.fields import Rows, taken
 from lstd_jax.io.logs.layouts import Layout
 from lstd_jax.io.logs.names import option
 from lstd_jax.io.logs.table import Remarks
@@ -36,7 +36,9 @@ class Ends(NamedTuple):
 
 def counts_steps(rows: Rows) -> bool:
     """Whether `step` behaves like a counter or a clock, in the file or once sorted."""
-    if (np.diff(rows.step[_sorted(rows.lane)]) > 0).sum() >= 0.8 * (len(rows) - 1):
+    step = rows.step[order := _sorted(rows.lane)]
+    rises = (step[1:] > step[:-1]) | _changes(rows, order, rows.lane, rows.episode)[:-1]
+    if np.count_nonzero(rises) >= 0.8 * len(rises):
         return True
     order = _AS_IS if rows.episode is None else _sorted(rows.lane, rows.episode, rows.step)
     strides = np.diff(rows.step[order])
@@ -141,26 +143,27 @@ def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fie
     """The final arrays. A row without a next state takes it from the following row."""
     if rows.next_state is not None:
         return vars(rows) | {x: y for x, y in ends._asdict().items() if x != "unexplained"}
-    rows = rows.but(next_state=np.roll(rows.state, -1, axis=0), terminated=ends.terminated)
-    if layout.final_row:
-        dropped, rows.terminated = ends.last, np.append(ends.terminated[1:], False)
-        rows.reward = np.roll(rows.reward, -1) if layout.late_reward else rows.reward
-    else:
+    dropped, terminated = ends.last, np.append(ends.terminated[1:], False)
+    if not layout.final_row:
         dropped = ends.last & ~ends.terminated | _ended_at_limit(rows, ends, remarks)
-        rows.next_state[np.flatnonzero(ends.terminated)] = np.nan
-    if dropped.all():
+        terminated = ends.terminated
+    if not len(kept := np.flatnonzero(~dropped)):
         raise ValueError("no row of the log has a next state or a successor in its episode")
-    lone = (dropped & ends.first & np.roll(ends.first, -1))[:-1]
-    if rows.episode is not None and lone.any():
+    if rows.episode is not None and (lone := (dropped & ends.first)[:-1] & ends.first[1:]).any():
         fault = f"{lone.sum():,} episodes were left out, since they have one row and no next state"
         row = rows.row[lone.argmax()]
         remarks.warnings.append(f"{fault}. Is the id right in row {row} (counting from 0)?")
-    remarks.notes.append(f"Rows that were dropped for lack of a successor: {dropped.sum():,}.")
-    rows.truncated = np.append(dropped[1:], False) & ~rows.terminated
-    kept = np.flatnonzero(~dropped)
+    remarks.notes.append(f"Rows dropped for lack of a successor: {len(rows) - len(kept):,}.")
+    truncated, later = np.append(dropped[1:], False) & ~terminated, kept + 1
+    flagged = rows.but(terminated=terminated, truncated=truncated, step=None, episode=None)
+    found = flagged[kept if dropped[:-1].any() else slice(len(kept))]
+    later[-1] %= len(rows)
+    found.next_state = taken(rows.state, later)
+    found.next_state[np.flatnonzero(found.terminated & (not layout.final_row))] = np.nan
+    found.reward = rows.reward[later] if layout.late_reward else found.reward
     first = np.zeros(len(kept) + 1, bool)  # An episode whose first row is dropped still begins.
     first[np.searchsorted(kept, np.flatnonzero(ends.first))] = True
-    return vars(rows[kept if dropped[:-1].any() else slice(len(kept))]) | {"first": first[:-1]}
+    return vars(found) | {"first": first[:-1]}
 
 
 def _marks(rows: Rows) -> tuple[np.ndarray, Any, Any]:
@@ -179,9 +182,10 @@ def _marks(rows: Rows) -> tuple[np.ndarray, Any, Any]:
 def _ended_at_limit(rows: Rows, ends: Ends, remarks: Remarks) -> np.ndarray:
     """The terminal rows at a length at which many are cut. Kept alone, they would be too many."""
     found = np.zeros(len(rows), bool)
-    for length in map(_lengths, (ends.last, lane_ends(rows))):
-        if np.count_nonzero((at_limit := length == length.max()) & ~ends.terminated) >= _MANY_CUTS:
-            found |= at_limit & ends.terminated
+    for ended in (ends.last, lane_ends(rows)):
+        if np.count_nonzero(cut := ended & ~ends.terminated) >= _MANY_CUTS:
+            at_limit = (length := _lengths(ended)) == length.max()
+            found |= at_limit & ends.terminated & (np.count_nonzero(at_limit & cut) >= _MANY_CUTS)
     if (count := np.count_nonzero(found)) > _SLIGHT * np.count_nonzero(ends.terminated):
         remarks.notes.append(f"{count:,} terminal rows were cut too, at the step where others are.")
         return found

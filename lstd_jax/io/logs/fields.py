@@ -1,5 +1,6 @@
 """From the chosen columns to one array for each role."""
 
+import functools
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lstd_jax.core.narrowing import require_distinct
-from lstd_jax.io.logs import categories, cells
+from lstd_jax.io.logs import cells
 from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.names import END_FLAGS, ROLES, Roles, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown, within_limit
@@ -27,23 +28,31 @@ class Rows(SimpleNamespace):
         return len(self.row)
 
     def __getitem__(self, index: Any) -> "Rows":
-        return Rows(**{role: values[index] for role, values in vars(self).items()})
+        return Rows(**{role: taken(values, index) for role, values in vars(self).items()})
 
     def but(self, **changes: Any) -> "Rows":
         return Rows(**{role: x for role, x in (vars(self) | changes).items() if x is not None})
 
 
+def taken(values: np.ndarray, rows: Any) -> np.ndarray:
+    """`values[rows]`, which is several times slower where each column lies in one piece."""
+    if isinstance(rows, slice) or not values.flags.f_contiguous:
+        return values[rows]
+    return values.T.take(rows, -1, mode="wrap").T
+
+
 def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], list[str]]:
     """The rows, the names of the state's dimensions, and those of the actions if they are text."""
     found, actions = dict[str, Any](), list[str]()
+    ids = functools.cache(functools.partial(cells.ids, table))  # A person's serve twice.
     for role, (column, *others) in roles.items():
-        if role == "action" and not others and categories.contents(column) == "text":
-            (found[role],), actions = categories.numbered(table, [column])
+        if role == "action" and not others and cells.contents(column) == "text":
+            (found[role],), actions = cells.numbered(table, [column])
         elif role in ("action", "target"):
             parts = [cells.numbers(table, each) for each in roles[role]]
             found[role] = _side_by_side(parts, None if role == "action" else float)
         elif role in ("episode", "lane"):
-            found[role] = categories.ids(table, column)
+            found[role] = ids(column)
         elif role in (*END_FLAGS, "start", "gap"):
             found[role] = cells.flags(table, column)
         elif role == "step_type":
@@ -82,7 +91,7 @@ def _states(table: Table, roles: Roles, fill: Any) -> tuple[dict[str, np.ndarray
     If `fill` says where next states count, empty cells are filled, and flagged after the rest.
     """
     here, there = roles["state"], roles.get("next_state", [])
-    parts, names, flags, flag_names = [], list[str](), [], list[str]()
+    parts, names, flags, flag_names = list[Any](), list[str](), [], list[str]()
     for pair in zip(here, there, strict=True) if len(here) == len(there) else zip(here):
         values, own, is_text = _encoded(table, pair, alone=len(here) == 1)
         if fill is not None and values[0].shape == values[-1].shape:
@@ -110,12 +119,12 @@ def _states(table: Table, roles: Roles, fill: Any) -> tuple[dict[str, np.ndarray
 def _encoded(table: Table, pair: Sequence[Column], alone: bool) -> tuple[Any, list[str], bool]:
     """A state that is one category is its number. Beside other columns, a category is one-hot."""
     name = pair[0].name
-    if categories.contents(pair[0]) != "text":
+    if cells.contents(pair[0]) != "text":
         x, *_ = values = [cells.numbers(table, column) for column in pair]
         if x.dtype.kind in "iu" and (x.max() > 2**53 or x.min() < -(2**53)):
             require_distinct(f"column {shown(name)}", np.dtype(float), (x, np.ones(len(x), bool)))
         return values, [f"{name}[{i}]" for i in range(len(x.T))] if len(x.T) > 1 else [name], False
-    codes, kinds = categories.numbered(table, pair)
+    codes, kinds = cells.numbered(table, pair)
     table.remarks.notes.append(f"The categories of {shown(name)} are, in order, {listed(kinds)}.")
     if alone and not np.isnan(codes[0]).any():
         return codes, [name], True

@@ -66,7 +66,8 @@ def key(name: object) -> str:
 
 def reward_test(given: Mapping[str, Any]) -> Callable[[str], bool]:
     """Whether a name is that of the reward."""
-    names = _as_list(given["reward"]) if given.get("reward") else _USUAL["reward"].split()
+    names = given.get("reward") or _USUAL["reward"].split()
+    names = [names] if isinstance(names, str | int) else names
     keys = {key(name) for name in names} - {""}
     return lambda name: name.strip() in names or key(name) in keys
 
@@ -137,13 +138,9 @@ def check_sizes(roles: Roles) -> None:
     within_limit(dimensions, limits.MAX_DIMENSIONS, "dimensions in its state")
 
 
-def _as_list(names: Any) -> list[Any]:
-    return [names] if isinstance(names, str | int) else list(names)
-
-
 def _named(role: str, names: Any, keys: Keys) -> list[Column]:
     chosen = []
-    for name in [] if names is False else _as_list(names):
+    for name in [] if names is False else [names] if isinstance(names, str | int) else names:
         found = [column for column in keys if column.name == str(name)]
         if stem := key(name):
             found = found or [column for column in keys if keys[column] == stem]

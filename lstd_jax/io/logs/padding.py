@@ -65,8 +65,8 @@ def _tianshou(table: Table, roles: Roles, total: int) -> np.ndarray:
     return np.concatenate([start + np.roll(np.arange(n), -at) for start, n, at in rings])
 
 
-def _ring(table: Table, roles: Roles, valid: Column | None, total: int) -> np.ndarray | None:
-    """The filled rows in time order, if the log has the counters of a buffer."""
+def _ring(table: Table, roles: Roles, valid: Column | None, total: int) -> Any:
+    """The filled rows in time order, or `None` unless the log has the counters of a buffer."""
     if {"last_index", "_size"} <= {column.name for column in table.columns}:
         return _tianshou(table, roles, total)
     size = total // (table.lane.load()[-1] + 1 if table.lane else 1)

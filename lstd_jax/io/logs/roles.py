@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lstd_jax.io.logs import cells, layouts, names, nesting, padding
-from lstd_jax.io.logs.categories import contents
+from lstd_jax.io.logs import layouts, names, nesting, padding
+from lstd_jax.io.logs.cells import contents
 from lstd_jax.io.logs.layouts import LAYOUTS, Layout
 from lstd_jax.io.logs.names import Roles, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown
@@ -61,8 +61,9 @@ def _numeric_state(table: Table, roles: Roles) -> list[Column]:
     state = [column for column in roles["state"] if contents(column) == "numbers"] or roles["state"]
     text = [column for column in roles["state"] if column not in state]
     if state[1:] and "next_state" not in roles and state[0] is table.columns[0]:
-        head = cells.numbers(table, state[0])[:10_000] if contents(state[0]) == "numbers" else []
-        state = state[int(len(head) > 2 and (np.diff(head, axis=0) == 1).all()) :]
+        head = state[0].load()[:10_000]
+        is_counter = head.dtype.kind in "iuf" and head.ndim == 1 and (np.diff(head) == 1).all()
+        state = state[1:] if is_counter and len(head) > 2 else state
     fault = f"No column is named as the state, so it was taken to be {listed(state)}"
     remedy = f"If that is wrong{f', or to add {listed(text)}' * bool(text)}, use {option('state')}."
     table.remarks.warnings.append(f"{fault}. {remedy}")

@@ -75,6 +75,8 @@ def _read_hdf5(file: h5py.File) -> Table:
             load = functools.partial(_read_dataset, file, path)
             if match := re.fullmatch(r"episode_(\d+)/(.*)", path):
                 column = _column(match[2], item.shape, item.dtype, load)
+                if item.dtype == "u1" and item.shape[1:] > (3,) and item.ndim == 2:  # perhaps JPEG
+                    column = Column(column.name, item.shape[:1], load, column.numbers)
                 episodes.setdefault(int(match[1]), {})[column.name] = column
             else:
                 columns.append(_column(path, item.shape, item.dtype, functools.cache(load)))

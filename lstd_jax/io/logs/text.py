@@ -75,7 +75,8 @@ def read_json(path: Path, given: Mapping[str, Any], decimal: str) -> Table:
         else:
             _require_size(path, head, 1)
             items = ((i, _decoded(x, i)) for i, x in enumerate(chain(head, file), 1) if x.strip())
-        keys, parts, lines, unit = dict[str, None](), [], [], "item" if is_one else "line"
+        keys, parts, lines = dict[str, None](), list[dict[str, Any]](), list[np.ndarray]()
+        unit = "item" if is_one else "line"
         # The first comes alone, so that one that is too wide is refused at once.
         while chunk := {i: _record(x, i, unit) for i, x in islice(items, 256 if parts else 1)}:
             keys |= (present := dict.fromkeys(chain(*chunk.values())))
@@ -105,7 +106,7 @@ def _opened(path: Path) -> Iterator[TextIO]:
 
 def _first_lines(file: TextIO, longest: int) -> list[str]:
     """Enough to see a header that is too far down. A few wide rows tell as much as many."""
-    lines, size = [], 0
+    lines, size = list[str](), 0
     while size < MAX_LINE_BYTES and len(lines) < 400 and (line := file.readline(longest + 1)):
         within_limit(len(line), longest, "or more bytes in one line")
         lines, size = [*lines, line], size + len(line)
@@ -133,7 +134,7 @@ def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str
     A title may mention the reward too, but is narrower than the rows, or has fewer words.
     """
     found, most = [], _MOST_ABOVE_HEADER
-    for sep in _SEPARATORS:
+    for sep in [sep for sep in _SEPARATORS if sep in "".join([",", *head])]:
         reader, rows = csv.reader(head, delimiter=sep, skipinitialspace=True), list[Any]()
         with contextlib.suppress(csv.Error):
             rows.extend((reader.line_num, row) for row in reader if "".join(row).strip())
