@@ -41,12 +41,14 @@ def tabular(random, rows):
 
 def customers(random, rows):
     """Ids, a category and actions as text, with no next states."""
-    user, step = np.divmod(np.arange(rows), 20)
+    first = np.append(True, random.random(rows - 1) < 0.05)
+    user = first.cumsum()
+    step = np.arange(rows) - np.flatnonzero(first)[user - 1]
     columns = {"user_id": "u" + pd.Series(user).astype(str), "step": step}
     for name, kinds in [("plan", ["free", "pro", "team"]), ("action", ["low", "high"])]:
         columns[name] = pd.Categorical.from_codes(random.integers(len(kinds), size=rows), kinds)
     columns |= {name: random.normal(size=rows).round(2) for name in ["age", "spend", "reward"]}
-    done = (step == 19) & (random.random(rows) < 0.5)
+    done = np.roll(first, -1) & ((random.random(rows) < 0.5) | (step == 0))
     return columns | {"done": done}, {"state": ["plan", "age", "spend"]}
 
 
