@@ -98,6 +98,7 @@ def _read(source: Any, reading: dict[str, Any]) -> Log:
         data = log.transitions()  # The states must suit JAX's dtype, though few go into each fit.
         if not np.all(log.fields.get("weight", 1)):
             live, found = _counted(data)
+            log.remarks.notes.append(f"Rows that weights leave out: {len(data) - len(live):,}.")
             fields = {name: x[live] for name, x in log.fields.items()}
             leads_on = np.append(found.continues[live][1:], live[-1] == len(data) - 1)
             fields["truncated"] |= ~leads_on & ~fields["terminated"]

@@ -14,6 +14,7 @@ from lstd_jax.cli.evaluate import command
 from lstd_jax.io.logs import OPTIONS
 from tests.io.test_log_layouts import PATHS, VALUES
 from tests.io.test_log_padding import MASK, padded
+from tests.io.test_log_resets import recorded
 
 
 def test_the_command_has_every_option():
@@ -34,6 +35,18 @@ def test_weights_of_a_log_count_as_those_of_transitions(masked):
     for name in ["row", "state", "first", "terminated"]:
         np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
     np.testing.assert_array_equal(ours["truncated"][:-1], theirs["truncated"][:-1])
+
+
+@pytest.mark.parametrize("next_state", [None, False])
+def test_an_episode_still_starts_after_a_reset_of_weight_0(next_state):
+    log = recorded("CartPole-v1")
+    ended = log["terminated"] | log["truncated"]
+    real = np.insert(~ended[:-1], 0, True, axis=0)
+    fields = evaluation._read(
+        log | {"real": real}, {"weight": "real", "next_state": next_state}
+    ).fields
+    starts = np.insert(~real[:-1], 0, True, axis=0).T.ravel()
+    assert fields["row"][fields["first"]].tolist() == np.flatnonzero(starts).tolist()
 
 
 @pytest.mark.slow

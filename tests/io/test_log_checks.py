@@ -124,7 +124,7 @@ def test_flags_that_are_a_row_early():
 
 def test_cleanrls_names_raise_a_question_where_the_rows_are_too_few():
     log = {name: values[:12, 0] for name, values in cleanrl().items()}
-    with pytest.raises(ValueError, match=r"--layout.*cleanrl if .* or plain"):
+    with pytest.raises(ValueError, match=r"--layout.*cleanrl if .* or else plain"):
         lj.read_transitions(log)
     assert not warnings_of(log, "cleanrl")
 
@@ -175,7 +175,7 @@ def test_a_step_that_pays_nothing_but_has_an_action_is_kept(unpaid):
     log = renamed(STEPS, observation="obs", action="action", is_last="last")
     edge = np.roll(STEPS["last"], unpaid == "first")
     log |= {"reward": STEPS["reward"] * ~edge, "is_terminal": STEPS["last"]}
-    with pytest.raises(ValueError, match="or plain if each row is a step"):
+    with pytest.raises(ValueError, match="or else plain"):
         lj.read_transitions(log)
     np.testing.assert_array_equal(lj.read_transitions(log, "plain").reward, log["reward"])
 

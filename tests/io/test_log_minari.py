@@ -69,3 +69,11 @@ def test_jpeg_frames_are_refused_by_name(size, growth, saved):
     with pytest.raises(ValueError, match="JPEG frames"):
         lj.read_transitions(path := saved(observe))
     assert len(read_log(path, state="observations/x").dimensions) == 1
+
+
+def test_an_empty_episode_is_not_passed_over(tmp_path):
+    write_hdf5(tmp_path, lambda _, rows: {"x": np.arange(rows)})
+    with h5py.File(tmp_path / "main_data.hdf5", "a") as file:
+        file.create_group("episode_4")
+    with pytest.raises(ValueError, match="episode 4 has no 'rewards'"):
+        lj.read_transitions(tmp_path)

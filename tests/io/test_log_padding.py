@@ -207,3 +207,41 @@ def test_stable_baselines_rollouts_hide_a_value_in_the_reward():
     with pytest.warns(UserWarning, match="adds γ·V to the reward.*--time-limit"):
         lj.read_transitions(log, ends="terminated")
     assert set(lj.read_transitions(log, ends="terminated", time_limit=3).reward.tolist()) == {1}
+
+
+@pytest.mark.parametrize("hold", [dict, lambda x: pd.DataFrame({k: list(v) for k, v in x.items()})])
+@pytest.mark.parametrize("marker", [{"lengths": LENGTHS}, {"valid": MASK}])
+def test_one_flag_for_a_padded_episode_is_about_its_last_real_step(marker, hold):
+    log = padded(without=("terminated", "truncated", "next_obs")) | marker
+    starts = assert_is_the_chain(hold(log | {"terminated": np.array([x[-1] == 9 for x in PATHS])}))
+    assert starts == [path[0] for path in PATHS]
+
+
+@pytest.mark.parametrize("turn", [dict, swapped])
+def test_a_mask_may_be_as_long_as_the_observations(turn):
+    real = np.arange(11) <= LENGTHS[:, None]
+    log = padded(without=("obs", "next_obs")) | {"obs": np.zeros((*real.shape, 1))}
+    log["obs"][real, 0] = np.concatenate(PATHS)
+    assert_reads_as(WHOLE, turn(log | {"valid": real}))
+    with pytest.raises(ValueError, match="'masks' may be 0 in padding"):
+        lj.read_transitions(turn(log | {"masks": real}))
+
+
+def test_lengths_that_may_be_a_statistic_are_warned_of():
+    log = side_by_side("obs", "reward", "next_obs", "terminated") | {"episode_lengths": [9, 7]}
+    with pytest.warns(UserWarning, match="left out, though they are not blank.*valid=False"):
+        lj.read_transitions(log)
+    assert len(lj.read_transitions(log, valid="episode_lengths")) == 16
+
+
+@pytest.mark.parametrize(
+    "others", [{"index": 3}, {"position": 5}, {"pos": 5}, {"idx": 3, "count": 45}]
+)
+def test_other_numbers_turn_no_log_around(others):
+    assert_reads_as(WHOLE, FLAT | others)
+
+
+def test_stable_baselines_may_keep_the_newest_next_state_in_the_oldest_row():
+    log = {"observations": [5, 6, 7, 3, 4], "rewards": [5, 6, 2, 3, 4], "dones": np.zeros(5)}
+    expected = {"state": [[3], [4], [5]], "reward": [3, 4, 5], "next_state": [[4], [5], [6]]}
+    assert_reads_as(expected, log | {"pos": 2, "full": True})

@@ -88,7 +88,7 @@ def test_spaces_and_unicode_forms_make_no_new_category():
 def test_free_text_is_no_category():
     log = {"obs": np.arange(99), "reward": np.ones(99), "done": np.arange(99) == 98}
     log["action"] = [f"say {i}" for i in range(99)]
-    with pytest.warns(UserWarning, match="'action' has empty cells or free text"):
+    with pytest.warns(UserWarning, match="Not used: 'action'"):
         assert lj.read_transitions(log).action is None
     with pytest.raises(ValueError, match="99 different texts"):
         lj.read_transitions(log, state="action")
@@ -230,3 +230,60 @@ def test_what_is_no_log_in_a_folder_is_told(tmp_path):
     pd.DataFrame({"item": [b"\x8a\xa3id_"]}).to_parquet(tmp_path / "0.parquet")
     with pytest.raises(ValueError, match="output_write_episodes=False"):
         lj.read_transitions(tmp_path)
+
+
+@pytest.mark.parametrize("words", [("no", "yes"), ("N", "Y"), (False, True)])
+def test_yes_and_no_find_their_columns(words, held):
+    frame = VISITS.assign(action=np.array(words)[VISITS.done], mu=0.5)
+    frame = frame.assign(**{f"pi_{words[1]}": 0.9, f"pi_{words[0]}": 0.1})
+    ratio = np.where(VISITS.done, 1.8, 0.2)
+    assert_reads_as({"ratio": ratio}, held(frame), target="pi", behaviour="mu", **BOTH)
+
+
+@pytest.mark.parametrize(
+    ("logged", "names"),
+    [([-1, 1], ["pi_1", "pi_-1"]), (["no dose", "5%"], ["pi.5%", "pi.no.dose"])],
+)
+def test_actions_may_be_negative_or_have_punctuation(logged, names):
+    frame = VISITS.assign(action=logged * 3, mu=0.5, **dict(zip(names, [0.9, 0.1], strict=True)))
+    assert_reads_as({"ratio": [0.2, 1.8] * 3}, frame, target=names, behaviour="mu", **BOTH)
+
+
+@pytest.mark.parametrize("form", [str, pd.Timestamp, lambda x: pd.Period(x, "D")])
+def test_dates_put_rows_in_order(form):
+    dates = [form(f"2024-0{1 + step}-15") for step in VISITS.step]
+    frame = VISITS.assign(date=dates).drop(columns="step").iloc[[2, 1, 0, 4, 3, 5]]
+    assert_reads_as({"reward": VISITS.reward}, frame, step="date", **BOTH)
+    with pytest.warns(UserWarning, match="'date' runs backwards.*--step"):
+        lj.read_transitions(frame.drop(columns="done"), ends="terminated", **BOTH)
+
+
+@pytest.mark.parametrize("form", [pd.Timestamp, lambda x: pd.Timestamp(x).date()])
+def test_dates_may_be_ids(form):
+    days = VISITS.user_id.map({"bo": "2024-01-01", "al": "2024-01-02", "cy": "2024-01-03"})
+    frame = VISITS[["age", "reward"]].assign(episode=[form(day) for day in days])
+    assert_reads_as({"terminated": VISITS.done}, frame, state="age", ends="terminated")
+
+
+def test_columns_that_only_share_a_roles_name_change_nothing(held):
+    others = {"last": "Smith", "start": "2024-01-01", "agent": ["Ann", "Bob"] * 3}
+    assert_reads_as({"reward": VISITS.reward}, held(VISITS.assign(**others)), **BOTH)
+
+
+def test_rows_that_a_rule_drops_are_told():
+    log = {
+        "patient": np.arange(20).repeat(5),
+        "time": [0, 1, 2, 3, 6] * 20,
+        "state": np.arange(100),
+    }
+    log |= {"reward": np.ones(100), "done": np.arange(100) == 4}
+    told = " ".join(read_log(log).remarks.warnings)
+    assert "20 rows were dropped, since the step skips" in told
+    with pytest.warns(UserWarning, match="1 terminal rows were dropped"):
+        lj.read_transitions(log, step=False)
+
+
+@pytest.mark.parametrize("cells", [["1.5 m", "2.5 m"], ["0.1 -0.2", "0.3 0.1"], ["[1.5]", "[2.5"]])
+def test_numbers_that_cannot_be_read_are_no_categories(cells):
+    with pytest.raises(ValueError, match="is not a number"):
+        lj.read_transitions(VISITS.assign(state=cells * 3))

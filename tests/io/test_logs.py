@@ -175,10 +175,11 @@ def test_unnamed_state_is_what_is_left():
         assert_reads_as(shifted(), frame.reset_index(names="n"))
 
 
-def test_next_state_under_an_unknown_name_is_not_taken_for_state():
+def test_next_state_under_an_unknown_name_is_listed_with_the_state():
     walk = np.random.default_rng(0).normal(size=50).cumsum()
-    with pytest.raises(ValueError, match="'after' holds the next row's 'before'"):
-        lj.read_transitions({"before": walk[:-1], "after": walk[1:], "reward": np.ones(49)})
+    log = {"before": walk[:-1], "after": walk[1:], "reward": np.ones(49), "t": np.arange(49)}
+    with pytest.warns(UserWarning, match="taken to be 'before', 'after'.*--state"):
+        lj.read_transitions(log)
 
 
 def test_d4rl_with_column_vectors(tmp_path):

@@ -48,6 +48,11 @@ SAVED = {
     "title": "Run 7: state, reward, and more\nreward,shaped\n\n" + TEXT,
     "title with semicolons": "Pendulum, 3 May;;;;;;;\n" + TEXT.replace(",", ";"),
     "title as wide as the header": "Reward,for,each,step,of,the,first,run\n" + TEXT,
+    "wrapped header": TEXT.replace("reward", '"reward\n(points)"'),
+    "wrapped title": '"Run 7\nPendulum"\n' + TEXT,
+    "CR below a blank line": ("\n" + TEXT).replace("\n", "\r"),
+    "comment with cells": HEADER + "# seeds 1,2,3,4,5\n" + "".join(ROWS),
+    "typographic minus and commas": flat().to_csv(sep=";", decimal=",").replace("-", "−"),
     "comments": "# made today\n" + HEADER + "# first\n" + "".join(ROWS),
     "repeated header": HEADER + "# a\n" + "".join(ROWS[:3]) + HEADER + "".join(ROWS[3:]),
     "flags as numbers": TEXT.replace("True", "1.0").replace("False", "0"),
@@ -283,3 +288,13 @@ def test_a_json_array_may_be_longer_than_a_line_of_a_table(saved, monkeypatch):
 def test_a_bad_json_array_is_explained(content, message, saved):
     with pytest.raises(ValueError, match=message):
         lj.read_transitions(saved(content, "log.json"))
+
+
+def test_numbers_with_decimal_commas_are_no_categories(saved):
+    path = saved("state;reward;done\n−1,5;1;0\n−9,5;1;0\n−10,5;1;1\n")
+    assert_reads_as({"state": [[-1.5], [-9.5], [-10.5]]}, path)
+
+
+def test_an_id_may_be_spelled_like_an_empty_cell(saved):
+    path = saved("episode,obs,reward\nNA,1,1\nNA,2,1\nEU,3,1\n")
+    assert_reads_as({"terminated": [0, 1, 1]}, path, ends="terminated")

@@ -10,7 +10,7 @@ import numpy as np
 
 from lstd_jax.core.arguments import choice, count
 from lstd_jax.core.transitions import Transitions
-from lstd_jax.io.logs import actions, checks, conventions, episodes, fields, nesting, roles, sources
+from lstd_jax.io.logs import actions, checks, episodes, fields, nesting, roles, sources
 from lstd_jax.io.logs.episodes import Fields
 from lstd_jax.io.logs.layouts import LAYOUTS, PLAIN, SB3
 from lstd_jax.io.logs.names import ROLES, option
@@ -87,11 +87,9 @@ def read_transitions(
             `behaviour`, as for `evaluate`. For a vector, give a list of names, or their prefix.
             `False` means that there is no such column.
 
-    Warns:
-        UserWarning: If the log may have been misread. The message gives a remedy.
-
     Raises:
-        ValueError: If the log is ambiguous, damaged or too large. The message gives a remedy.
+        ValueError: If the log is ambiguous, damaged or too large. If it may have been misread,
+            there is a `UserWarning`. Each message gives a remedy.
 
     Example:
         >>> import lstd_jax as lj
@@ -123,30 +121,25 @@ def read_log(source: Any, layout: str | None = None, **options: Any) -> Log:
         table, used, chosen = roles.choose(table, given, asked)
         remarks, ends = table.remarks, None if asked.ends == "every_row" else asked.ends
         rows, dimensions, named = fields.read(table, used, asked.missing is not None)
-        if "state" not in given and rows.next_state is None and len(used["state"]) > 1:
-            checks.refuse_hidden_next_state(rows.state[:200, :64], dimensions)
         if "step" in used and "step" not in given and not episodes.counts_steps(rows):
             remarks.warnings.append(f"Column {listed(used.pop('step'))} does not count steps.")
             rows = rows.but(step=None)
         taken = set[Any]().union(*used.values())
         unused = [column for column in table.columns if column not in taken and column.name]
         rows = episodes.in_time_order(rows, remarks)
-        if chosen is PLAIN:
-            chosen = conventions.shown_by_rows(table.columns, rows)
+        chosen = checks.layout_of(table.columns, rows) if chosen is PLAIN else chosen
         remarks.notes += [f"The layout is {chosen.name}."] * (chosen is not PLAIN)
-        rows = conventions.with_flags_on_time(rows) if chosen.late_flags else rows
+        rows = episodes.with_flags_on_time(rows) if chosen.late_flags else rows
         found = episodes.find_ends(rows, chosen, ends, time_limit, remarks)
-        rows = conventions.with_all_numbers(table, used, rows, found, chosen)
+        rows = episodes.with_all_numbers(table, used, rows, found, chosen)
         beside = [column for column in unused if column.shape[:1] == (len(rows),)]
         doubts = [*checks.of_names(beside, used, given), *checks.of_unused(beside, rows, found)]
         doubts += filter(None, [checks.of_rows(rows, found, chosen)])
 
     if found.unexplained.any():
-        raise ValueError(
-            f"episodes end in this log ({found.unexplained.sum():,} times), but nothing says "
-            "whether by termination or by a time limit; say which with "
-            f"{option('ends', 'terminated|truncated')}. {' '.join(doubts)}"
-        )
+        fault = f"episodes end in this log ({found.unexplained.sum():,} times), but nothing says"
+        remedy = " ".join([f"use {option('ends', 'terminated|truncated')}.", *doubts])
+        raise ValueError(f"{fault} whether by termination or by a time limit; {remedy}")
     remarks.warnings += doubts
     if chosen is SB3 and "start" in used and ends == "terminated" and time_limit is None:
         fault = "At a time limit, Stable-Baselines3's rollout buffer adds γ·V to the reward"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lstd_jax.io.logs.cells import TRUTH
 from lstd_jax.io.logs.episodes import Fields
 from lstd_jax.io.logs.names import Roles, option
 from lstd_jax.io.logs.table import Column, Remarks, listed
@@ -127,7 +128,7 @@ def _numbered(values: np.ndarray, columns: Sequence[Column], names: list[str]) -
 
 def _matched(titles: Sequence[str], names: Sequence[str]) -> list[str]:
     """The action that each column is named after, between what all their names have in common."""
-    own, known = ([re.sub(r"[\s_]", "", x).lower() for x in each] for each in (titles, names))
+    own, known = ([re.sub(r"[\s_.]|-\b", "", x).lower() for x in each] for each in (titles, names))
     before, after = (len(commonprefix([x[::i] for x in own])) for i in (1, -1))  # noqa: RUF071
     for start, cut in itertools.product(range(before + 1), range(after + 1)):
         stems = [x[start : len(x) - cut] for x in own]
@@ -137,10 +138,11 @@ def _matched(titles: Sequence[str], names: Sequence[str]) -> list[str]:
 
 
 def _numbers_in(titles: Sequence[str], width: int) -> np.ndarray | None:
-    """The last whole number that tells the columns' names apart."""
-    numbers = (re.findall(r"\d+(?:\.\d+)?", name)[::-1] for name in titles)
+    """The last whole number that tells the columns' names apart, or else their yes and no."""
+    numbers = (re.findall(r"(?:(?<=[_ (\[])-)?\d+(?:\.\d+)?", name)[::-1] for name in titles)
     for texts in zip(*numbers, strict=False):
         labels = np.array(texts, float)
         if len(set(labels)) == width and labels.max() < 2**31 and not (labels % 1).any():
             return labels.astype(int)
-    return None
+    truths = [TRUTH.get(re.findall(r"[^\W_]+|^", name.lower())[-1]) for name in titles]
+    return np.array(truths, int) if truths in ([True, False], [False, True]) else None

@@ -12,8 +12,9 @@ from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.table import Column, Table, shown, within_limit
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
+JPEG = b"\xff\xd8\xff"
 _NO_NUMBER = {"none", *map(str.lower, MISSING)}  # Among words, "none" is one like any other.
-_TRUTH = {word: word[0] in "ty" for word in ["true", "false", "t", "f", "yes", "no", "y", "n"]}
+TRUTH = {word: word[0] in "ty" for word in ["true", "false", "t", "f", "yes", "no", "y", "n"]}
 # A number whose decimal mark is @, and whose thousands may be grouped by #.
 _FORM = r"[+-]?(?=@?\d)(\d*|[1-9]\d{0,2}([#'’\s]\d{3})+)(@\d*)?([eE][+-]?\d+)?"
 _NUMBER = {x: re.compile(_FORM.replace("@", f"[{x}]").replace("#", ".,".strip(x))) for x in ".,"}
@@ -23,8 +24,8 @@ _VECTOR = re.compile(r"(?!\(.*\]$|\[.*\)$|\(-?\d+(\.\d*)?\)$).*[\])]", re.DOTALL
 # What surrounds the numbers when NumPy, JAX or PyTorch print an array.
 _PRINTING = re.compile(r"[\w.]+\(|,\s*(dtype|device|weak_type|grad_fn|requires_grad)=[^,)]*")
 _BRACKETS = str.maketrans("[]();\r\n", " " * 7)
-# Numbers that are refused, with a currency, a per cent sign or a gap, are no names either.
-_AMOUNT = re.compile(r"[-+($€£\s]*\d[\d.,'’\s]*[%$€£)]*|.*\.\.\..*[\])]", re.DOTALL)
+# Text with decimals, money or per cents was meant as numbers, unless it is an interval.
+_AMOUNT = re.compile(r"(?![(\[][^,]*, [^,]*[)\]]$).*(\d[.,]\d|[$€£%]|\.\.\.)", re.DOTALL)
 _WHOLE, _SLIGHT = r"^'?0*(\d+)([.,]0*)?$", "[ \u200b]|[.,;:!]+$"
 
 
@@ -39,7 +40,7 @@ def unless_packed(name: str, cells: Any) -> Any:
     """The cells, unless the first begins as a JPEG does, or as an LZ4 frame does in Base64."""
     first = cells[0] if cells.ndim and len(cells) else None
     start = first.tobytes() if isinstance(first, np.ndarray) and first.dtype == np.uint8 else first
-    if isinstance(start, bytes) and start.startswith(b"\xff\xd8\xff"):
+    if isinstance(start, bytes) and start.startswith(JPEG):
         remedy = "name other parts as the state, or load them with Minari and give their features"
         raise ValueError(f"{shown(name)} holds JPEG frames, which are not read; {remedy}")
     if isinstance(start, str) and start.startswith("BCJNG"):
@@ -86,24 +87,39 @@ def require_finite(table: Table, column: Column, x: Any, rows: Any = True, hint:
 
 
 def contents(column: Column) -> str:
-    """Whether a column holds "numbers", "text" or "nothing". One number among words counts."""
+    """What a column holds: "numbers", even if among words; "text", "amounts", "other" or "none"."""
     loaded = unless_packed(column.name, column.load())
     if (kind := loaded.dtype.kind) not in "OUST":
-        return "numbers" if kind in "biuf" and not np.isnan(loaded).all() else "nothing"
-    declared, found = isinstance(loaded, pd.Categorical), set[type]()
-    for cell in map(str, column.distinct[1][:200]) if declared else column.distinct[1][:200]:
-        try:
-            found |= {type(number) for number in parse(cell, ".")[:1]}
-        except ValueError:
-            found.add(float if _AMOUNT.fullmatch(str(cell).strip()) else str)
+        return "other" if kind in "mM" else "none" if pd.isna(loaded).all() else "numbers"
+    declared, found = isinstance(loaded, pd.Categorical), set[Any]()
+    for cell in column.distinct[1][:200]:
+        cell, errors = str(cell) if declared else cell, 0
+        for mark in ".,":
+            try:
+                found |= {type(number) for number in parse(cell, mark)[:1]}
+            except ValueError:
+                errors += 1
+        if errors == 2 and not isinstance(cell, str | bytes):
+            return "other"
+        if errors == 2:
+            found.add("amounts" if _AMOUNT.match(tidy(cell)) and not declared else "text")
         if float in found and not declared:
             return "numbers"
-    return "text" if str in found else "numbers" if found else "nothing"
+    return next((x for x in ("text", "amounts") if x in found), "numbers" if found else "none")
+
+
+def times(table: Table, column: Column) -> np.ndarray:
+    """A counter or a clock as numbers. Dates must be written as 2024-01-31."""
+    if contents(column) != "numbers":
+        with contextlib.suppress(ValueError):
+            dates = pd.to_datetime(pd.Index(column.load()).astype(str), format="ISO8601", utc=True)
+            return np.asarray((dates - dates.min()).total_seconds() * 1000)
+    return np.asarray(scalars(table, column), float)
 
 
 def ids(table: Table, column: Column) -> np.ndarray:
     """A column of names or numbers as codes from 0, in order of first appearance."""
-    codes = column.distinct[0] if column.load().dtype.kind in "biufM" else _named(table, column)[0]
+    codes = column.distinct[0] if column.load().dtype.kind in "biufmM" else _named(table, column)[0]
     if codes.min() < 0:
         raise table.fault(codes.argmin(), column, " is empty")
     return codes.astype(np.int32)
@@ -123,15 +139,15 @@ def numbered(table: Table, columns: Sequence[Column]) -> tuple[list[np.ndarray],
 
 def _parsed(table: Table, column: Column, is_flag: bool) -> np.ndarray:
     """Each different cell is parsed once. Lists of one length go to NumPy's own parsers."""
-    codes, cells = column.distinct
-    with contextlib.suppress(ValueError, TypeError, IndexError):
+    codes, cells = column.distinct[0], column.distinct[1].tolist()
+    with contextlib.suppress(ValueError, TypeError, IndexError, AttributeError):
         if codes.min() >= 0 and isinstance(cells[0], list | tuple | np.ndarray):
-            return np.array(list(cells), float).reshape(len(cells), -1)[codes]
-        if codes.min() >= 0 and re.match(r"\[.*\.", cells[0]):
-            lines = [str(cell).translate(_BRACKETS).replace(",", " ") for cell in cells.tolist()]
-            return np.loadtxt(lines, ndmin=2, comments=None)[codes]
+            return np.array(cells, float).reshape(len(cells), -1)[codes]
+        if codes.min() >= 0 and re.fullmatch(r"(?s)\[.*\..*\]", cells[0]):
+            lines = [x.replace(",", " ").translate(_BRACKETS) for x in cells if x[-1] == "]"]
+            return np.loadtxt(lines, ndmin=2, comments=None)[codes]  # Any left out is an error.
     values, is_word = np.full((len(cells) + 1, 1), np.nan), dict[bool, int]()
-    for i, cell in enumerate(cells.tolist()):
+    for i, cell in enumerate(cells):
         try:
             if (parsed := parse(cell, table.decimal)) and not is_word:
                 within_limit(len(parsed) * len(codes), limits.MAX_NUMBERS, "numbers")
@@ -141,7 +157,8 @@ def _parsed(table: Table, column: Column, is_flag: bool) -> np.ndarray:
         except ValueError as error:
             raise table.fault((codes == i).argmax(), column, f": {shown(cell)} {error}") from None
         if parsed:
-            values[i], _ = parsed, is_word.setdefault(isinstance(parsed[0], bool), i)
+            values[i] = parsed
+            is_word.setdefault(isinstance(parsed[0], bool), i)
     if len(is_word) > 1 and not is_flag:
         fault = f": {shown(cells[is_word[True]])} is not a number"
         raise table.fault((codes == is_word[True]).argmax(), column, fault)
@@ -182,9 +199,9 @@ def _number(text: str, decimal: str | None) -> float:
         return float(re.sub(rf"[^\w{mark}+-]", "", text).replace(",", "."))
     if any(form.fullmatch(text) for form in _NUMBER.values()):
         raise ValueError(f"does not use the decimal mark {mark!r} of the rest of the log; {remedy}")
-    if text.lower() not in _TRUTH:
+    if text.lower() not in TRUTH:
         raise ValueError("is not a number")
-    return _TRUTH[text.lower()]
+    return TRUTH[text.lower()]
 
 
 def _named(table: Table, column: Column, missing: Sequence[str] = ("",)) -> tuple[np.ndarray, Any]:

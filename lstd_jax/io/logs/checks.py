@@ -1,4 +1,4 @@
-"""Warnings that a log may have been misread, each with its remedy. They change no row."""
+"""Signs that rows are not plain steps. Each gives a layout, a question or a warning."""
 
 import contextlib
 import re
@@ -10,9 +10,9 @@ import numpy as np
 from lstd_jax.io.logs import cells, episodes, names
 from lstd_jax.io.logs.episodes import Ends
 from lstd_jax.io.logs.fields import Rows
-from lstd_jax.io.logs.layouts import PLAIN, Layout
+from lstd_jax.io.logs.layouts import CLEANRL, DM_ENV, PLAIN, RLDS, Layout, has_any
 from lstd_jax.io.logs.names import END_FLAGS, Roles, option
-from lstd_jax.io.logs.table import Column, Table, listed, shown
+from lstd_jax.io.logs.table import Column, Remarks, Table, listed, shown
 
 _ROWS, _EPISODES = 5_000, 30  # Signs are sought in as many of each at the start of a log.
 _LATE, _FINAL, _ARRIVAL = (f"use {option('layout', x)}." for x in ("cleanrl", "rlds", "dm_env"))
@@ -20,7 +20,40 @@ _RESETS = (
     "The rows after an episode's end look like resets and not steps, as in Gymnasium's vector "
     f"environments. Leave them out, or give them weight 0 with {option('weight')}."
 )
+_ASK = f"the names fit more than one layout; use {option('layout')}: {{}}, or else plain"
 _NO_NEXT = "leave them out with --next-state '' (next_state=False in Python)."
+
+
+def layout_of(columns: Sequence[Column], rows: Rows) -> Layout:
+    """The layout of a log whose names fit several, or which lacks some rewards."""
+    if rows.next_state is not None:
+        return PLAIN
+    if has_any(columns, CLEANRL.hint) and rows.done is not None and rows.done.any():
+        if (offset := _flag_offset(rows)) is None:
+            raise ValueError(_ASK.format("cleanrl if `dones` marks the next episode's first row"))
+        return CLEANRL if offset < 0 else PLAIN
+    missing, hinted = np.isnan(rows.reward), has_any(columns, RLDS.hint)
+    if not (hinted or missing.any()):
+        return PLAIN
+    ends = episodes.find_ends(rows, PLAIN, None, None, Remarks())
+    unpaid = missing | (rows.reward == 0)
+    first = ends.first if rows.start is None else rows.start
+    last = ends.last & (unpaid | ~episodes.lane_ends(rows)) if rows.last is None else rows.last
+    for layout, edge in [(DM_ENV, first), (RLDS, last)]:
+        if edge.sum() > 1 and (missing == edge).all():
+            return layout
+    begins, finishes = (edge.any() and unpaid[edge].all() for edge in (first, last))
+    if not hinted or not (begins or (last.any() and not np.ptp(rows.reward[last]))):
+        return PLAIN
+    # A whole step may pay 0 too, but a state too many leaves a row without an action.
+    idle = np.True_ if rows.action is None else ~np.nan_to_num(rows.action).any(1)
+    if finishes and not begins and (idle | ~last).all():
+        return RLDS
+    is_empty = any((idle | ~edge).all() for edge in (first, last)) and begins and not finishes
+    signs = [(unpaid, first), *((episodes.lacks_action(rows), edge) for edge in (first, last))]
+    if is_empty and any(_line_up(*sign) for sign in signs):
+        return DM_ENV
+    raise ValueError(_ASK.format("rlds if last rows are no steps, dm_env if rewards come late too"))
 
 
 def of_names(unused: Sequence[Column], roles: Roles, given: Collection[str]) -> Iterator[str]:
@@ -48,7 +81,7 @@ def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
     is_unfilled = len(rows) > 20 and len(tail) == 3 and not any(map(np.any, tail))
     rows, ends = _head(rows, ends)
     inside, unpaid = ~episodes.lane_ends(rows), np.nan_to_num(rows.reward) == 0
-    starts, offset = ends.first & np.roll(inside, 1), flag_offset(rows)
+    starts, offset = ends.first & np.roll(inside, 1), _flag_offset(rows)
     counts = rows.weight is None or rows.weight[starts].any()
     later = starts.cumsum() > np.maximum.accumulate(starts.cumsum() * ~np.roll(inside, 1))
     still = (rows.state == np.roll(rows.state, -1, axis=0)).all(1) | ~inside
@@ -57,12 +90,13 @@ def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
     if offset == -1:
         return f"The state jumps a row before the ends. If flags mark first rows, {_LATE}"
     first, last = ends.first, ends.last & (inside | unpaid | ends.terminated)
+    are_resets = _line_up(unpaid, starts, rare=0.45)
     if layout.final_row:
         dropped, kept = (first, last) if layout.late_reward else (last, first)
-        if not unpaid[dropped].all() and (unpaid[~dropped].all() or are_blank(unpaid, kept)):
+        if not unpaid[dropped].all() and (unpaid[~dropped].all() or _line_up(unpaid, kept)):
             remedy = _FINAL if layout.late_reward else _ARRIVAL
             return f"The {layout.name} layout drops rewards here. If that is wrong, {remedy}"
-    elif offset == 1 or (offset is None and not unpaid[0] and are_blank(unpaid, starts)):
+    elif offset == 1 or (offset is None and are_resets and not unpaid[first & ~starts].all()):
         other = f"For CleanRL's, {_FINAL}" if layout.late_flags else "Or are the flags a row early?"
         return f"{_RESETS} {other}" if counts else ""
     elif rows.next_state is not None:
@@ -74,11 +108,11 @@ def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
     elif layout is PLAIN:
         # A first state may pay nothing at every visit, and a goal may end a run of equal costs.
         again = (rows.state == rows.state[0]).all(1) & ~first
-        if are_blank(unpaid, first) and not (again.any() and unpaid[again].all()):
+        if _line_up(unpaid, first) and not (again.any() and unpaid[again].all()):
             return f"Each episode's first row has no reward. If it is a placeholder, {_ARRIVAL}"
         is_cost = rows.reward[0] < 0 and (rows.reward[~last] == rows.reward[0]).all()
         idle = not is_cost if rows.action is None else ~np.nan_to_num(rows.action).any(1)
-        if are_blank(unpaid & idle, last):
+        if _line_up(unpaid & idle, last):
             return f"Each episode's last row has no reward. If it is a placeholder, {_FINAL}"
     return ""
 
@@ -91,29 +125,24 @@ def of_unused(unused: Sequence[Column], rows: Rows, ends: Ends) -> Iterator[str]
     for column in [c for c in unused if c.numbers <= 2 * c.shape[0] and c.shape[1:] in [(), (1,)]]:
         with contextlib.suppress(ValueError):  # Any other column is of no concern.
             head = Column.of(column.name, column.load()[rows.row])
-            if re.fullmatch(r".*ids?|file", names.key(column.name)) and rows.episode is None:
+            key, name, table = names.key(column.name), shown(column.name), Table("", [])
+            if re.fullmatch(r".*ids?|file", key) and rows.episode is None:
                 rises = np.diff(head.distinct[0], append=head.distinct[0].max())
                 if rises.min() >= 0 and rises.mean() < 0.5 and rises[unsure].any():
-                    yield f"If {shown(column.name)} tells episodes apart, use {option('episode')}."
-            flag = cells.flags(Table("", []), head)
+                    yield f"If {name} tells episodes apart, use {option('episode')}."
+            if re.fullmatch(r".*date|(date)?time(stamp)?|week|month", key) and rows.step is None:
+                falls = np.diff(cells.times(table, head), append=np.inf)[unsure] < 0
+                if 4 * falls.sum() > len(falls):
+                    yield f"{name} runs backwards. To sort the rows by it, use {option('step')}."
+            flag = cells.flags(table, head)
             for role, x in {"last": flag, "start": np.roll(flag, -1), "continues": ~flag}.items():
                 if _line_up(jumped[unsure], x[unsure], share=0.6, rare=0.45):
-                    fault = f"Column {shown(column.name)} was not used, but lines up with jumps"
+                    fault = f"Column {name} was not used, but lines up with jumps"
                     yield f"{fault} in the state. Is it {option(role)}, or --terminated?"
                     break
 
 
-def refuse_hidden_next_state(state: np.ndarray, dimensions: Sequence[str]) -> None:
-    """Refuse columns taken as the state if one of them is another's next value."""
-    moves = state[1:] != state[:-1]
-    leads = ((state[:-1, :, None] == state[1:, None]) & moves[:, None]).sum(0)
-    for i, j in np.argwhere((leads > 0.7 * moves.sum(0)) & (moves.sum(0) >= 20)):
-        if len(np.unique(state[:, j])) > 2:  # Two flags can do that by alternating.
-            fault = f"column {shown(dimensions[i])} holds the next row's {shown(dimensions[j])}"
-            raise ValueError(f"{fault}; use {option('state')} and {option('next_state')}")
-
-
-def flag_offset(rows: Rows) -> int | None:
+def _flag_offset(rows: Rows) -> int | None:
     """0 if the state jumps at the flagged ends, -1 if a row before, and 1 if a row after."""
     flags, jumped, stops = vars(rows), _jumps(rows), episodes.lane_ends(rows)
     marks = [np.roll(flags[r], -(r == "start")) for r in (*END_FLAGS, "start") if r in flags]
@@ -122,17 +151,12 @@ def flag_offset(rows: Rows) -> int | None:
     return offset if _line_up(jumped, np.roll(flagged, offset), share=0.6, rare=0.45) else None
 
 
-def are_blank(blank: np.ndarray, marked: np.ndarray) -> bool:
-    """Whether the marked rows are blank, and others seldom."""
-    return _line_up(blank, marked, share=0.9, rare=0.2)
-
-
 def _head(rows: Rows, ends: Ends) -> tuple[Rows, Ends]:
     size = max(_ROWS, np.flatnonzero(ends.first)[:_EPISODES][-1])
     return rows[:size], Ends(*(x[:size] for x in ends))
 
 
-def _line_up(sign: np.ndarray, marked: np.ndarray, share: float, rare: float) -> bool:
+def _line_up(sign: np.ndarray, marked: np.ndarray, share: float = 0.9, rare: float = 0.2) -> bool:
     """Whether this share of the marked rows show a sign that is too rare elsewhere to be luck."""
     hits, usual = sign[marked].sum(), (sign[~marked].sum() + 1) / ((~marked).sum() + 1)
     is_common = hits >= max(share, 2 * usual) * marked.sum()

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lstd_jax.core.episodes import last_rows, positions
-from lstd_jax.io.logs.fields import Rows, taken
+from lstd_jax.io.logs.fields import Rows, require
 from lstd_jax.io.logs.layouts import Layout
-from lstd_jax.io.logs.names import option
-from lstd_jax.io.logs.table import Remarks
+from lstd_jax.io.logs.names import END_FLAGS, Roles, option
+from lstd_jax.io.logs.table import Remarks, Table
 
 Fields = dict[str, np.ndarray]
 
 _MANY_CUTS, _SLIGHT = 10, 0.01
-_AS_IS = slice(None)
+_AS_IS, _WITH_ACTION = slice(None), ("action", "ratio", "behaviour")
 
 
 class Ends(NamedTuple):
@@ -106,6 +106,9 @@ def find_ends(rows: Rows, layout: Layout, ends: Any, time_limit: Any, remarks: R
         ended |= (timeout := timeout | (taken % (time_limit + layout.final_row) == 0))
     if (gaps := (broken | skips) & ~ended & ~stops).any():
         remarks.notes.append(f"Within episodes, {gaps.sum():,} rows do not lead to the next.")
+    if (skips := skips & gaps).any():
+        fault = f"{skips.sum():,} rows were dropped, since the step skips after them"
+        remarks.warnings.append(f"{fault}. If no row is missing, use --step '' (step=False).")
     if (repeats := repeats & ~ended & ~stops).any():
         fault = f"{repeats.sum():,} rows have the same step as the row before"
         remarks.warnings.append(f"{fault}. If they are other agents', use {option('lane')}.")
@@ -131,12 +134,46 @@ def find_ends(rows: Rows, layout: Layout, ends: Any, time_limit: Any, remarks: R
         remarks.notes.append(f"Episodes that reach {time_limit:,} steps were read as truncated.")
     alike, count = (np.count_nonzero(x) for x in (terminal & (steps == longest), terminal))
     if alike > max(1, count / 2) and longest > 1:
-        remarks.warnings.append(
-            f"{alike:,} of the {count:,} terminal episodes share the greatest length, which looks "
-            f"like a time limit. If it is one, use {option('time_limit', str(longest))}."
-        )
-    jumps = broken & ~(timeout | done | marked) & (steps != (time_limit or -2))
+        fault = f"{alike:,} of the {count:,} terminal episodes share the greatest length"
+        remedy = f"If it is one, use {option('time_limit', str(longest))}"
+        remarks.warnings.append(f"{fault}, which looks like a time limit. {remedy}.")
+    jumps = broken & ~(timeout | done | marked) & (steps != time_limit if time_limit else True)
     return Ends(first, terminal, (ended | gaps | stops & ~final) & ~terminal, unexplained, jumps)
+
+
+def with_flags_on_time(rows: Rows) -> Rows:
+    """Flags that stood on the first row of the following episode, a row earlier."""
+    late = {role: flag for role, flag in vars(rows).items() if role in END_FLAGS}
+    if not late:
+        raise ValueError(f"this layout needs a column of end flags; name it with {option('done')}")
+    return rows.but(**{r: np.roll(x, -1) & ~lane_ends(rows) for r, x in late.items()})
+
+
+def with_all_numbers(table: Table, roles: Roles, rows: Rows, ends: Ends, layout: Layout) -> Rows:
+    """The rows with each action beside its state, if no number is missing that a step needs."""
+    steps = ~ends.last if layout.final_row else np.ones(len(rows), bool)
+    arrivals, late, remarks = np.roll(steps, 1), False, table.remarks
+    if layout.late_reward and rows.action is not None:
+        # Some who log the reward on arrival do the same with the action, and so begin without one.
+        blank = lacks_action(rows)
+        late = blank[ends.first].all() and 5 * blank[arrivals].sum() < steps.sum()
+        is_rare = (rows.action == 0).mean() ** ends.first.sum() < 1e-3
+        if not (late or rows.action[ends.first].any()) and is_rare:
+            remarks.warnings.append("Every first action is 0. If that is none, move them up a row.")
+    needs = dict.fromkeys(_WITH_ACTION, arrivals if late else steps)
+    needs |= {"reward": arrivals if layout.late_reward else steps, "continues": arrivals}
+    for role, needed in (needs | {"target": steps, "next_state": ~ends.terminated}).items():
+        require(table, roles, rows, role, needed)
+    moved = {role: x for role, x in vars(rows).items() if late and role in _WITH_ACTION}
+    remarks.notes += ["No first row has an action, so actions were moved up a row."] * bool(late)
+    return rows.but(**{role: np.roll(x, -1, axis=0) for role, x in moved.items()})
+
+
+def lacks_action(rows: Rows) -> Any:
+    """Where the action is missing, or is zero and not a numbered one."""
+    action = np.ones((len(rows), 1)) if rows.action is None else rows.action
+    numbered = action.shape[1] == 1 and not np.nan_to_num(action % 1).any()
+    return np.isnan(action).any(1) | (~action.any(1) & (not numbered))
 
 
 def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fields:
@@ -147,8 +184,10 @@ def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fie
     if not layout.final_row:
         dropped = ends.last & ~ends.terminated | _ended_at_limit(rows, ends, remarks)
         terminated = ends.terminated
+        if rows.weight is not None:  # Without next states, a reset would seem a masked first step.
+            dropped |= ends.first & ~np.roll(lane_ends(rows), 1) & (rows.weight == 0)
     if not len(kept := np.flatnonzero(~dropped)):
-        raise ValueError("no row of the log has a next state or a successor in its episode")
+        raise ValueError(f"no row has a next state or a successor; is {option('episode')} right?")
     if rows.episode is not None and (lone := (dropped & ends.first)[:-1] & ends.first[1:]).any():
         fault = f"{lone.sum():,} episodes were left out, since they have one row and no next state"
         row = rows.row[lone.argmax()]
@@ -158,7 +197,7 @@ def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fie
     flagged = rows.but(terminated=terminated, truncated=truncated, step=None, episode=None)
     found = flagged[kept if dropped[:-1].any() else slice(len(kept))]
     later[-1] %= len(rows)
-    found.next_state = taken(rows.state, later)
+    found.next_state = Rows(state=rows.state)[later].state
     found.next_state[np.flatnonzero(found.terminated & (not layout.final_row))] = np.nan
     found.reward = rows.reward[later] if layout.late_reward else found.reward
     first = np.zeros(len(kept) + 1, bool)  # An episode whose first row is dropped still begins.
@@ -174,7 +213,7 @@ def _marks(rows: Rows) -> tuple[np.ndarray, Any, Any]:
         return marked, False, False
     stride, is_bare = np.diff(rows.step, append=np.nan), rows.next_state is None
     # A coarse clock may stand still, but a counter at its start does so only between episodes.
-    marked |= (stride < 0) | (stride == 0) & (rows.step == rows.step.min())
+    marked |= (stride < 0) | (stride == 0) & (rows.episode is None and rows.step == rows.step.min())
     counts = is_bare and np.count_nonzero(stride == 1) > np.count_nonzero(stride > 1)
     return marked, (stride > 1) & counts, (stride == 0) & is_bare
 
@@ -186,10 +225,11 @@ def _ended_at_limit(rows: Rows, ends: Ends, remarks: Remarks) -> np.ndarray:
         if np.count_nonzero(cut := ended & ~ends.terminated) >= _MANY_CUTS:
             at_limit = (length := _lengths(ended)) == length.max()
             found |= at_limit & ends.terminated & (np.count_nonzero(at_limit & cut) >= _MANY_CUTS)
-    if (count := np.count_nonzero(found)) > _SLIGHT * np.count_nonzero(ends.terminated):
-        remarks.notes.append(f"{count:,} terminal rows were cut too, at the step where others are.")
-        return found
-    return found & False
+    share = (count := np.count_nonzero(found)) / (np.count_nonzero(ends.terminated) or 1)
+    if share > _SLIGHT:
+        fault = f"{count:,} terminal rows were dropped, since others are cut at that step"
+        (remarks.warnings if share > 0.5 else remarks.notes).append(f"{fault} with no next state.")
+    return found & (share > _SLIGHT)
 
 
 def _lengths(ended: np.ndarray) -> np.ndarray:

@@ -27,18 +27,16 @@ class Rows(SimpleNamespace):
     def __len__(self) -> int:
         return len(self.row)
 
-    def __getitem__(self, index: Any) -> "Rows":
-        return Rows(**{role: taken(values, index) for role, values in vars(self).items()})
+    def __getitem__(self, rows: Any) -> "Rows":
+        # Where each column lies in one piece, indexing is several times slower than `take`.
+        def taken(x: np.ndarray) -> np.ndarray:
+            by_column = x.flags.f_contiguous and not isinstance(rows, slice)
+            return x.T.take(rows, -1, mode="wrap").T if by_column else x[rows]
+
+        return Rows(**{role: taken(values) for role, values in vars(self).items()})
 
     def but(self, **changes: Any) -> "Rows":
         return Rows(**{role: x for role, x in (vars(self) | changes).items() if x is not None})
-
-
-def taken(values: np.ndarray, rows: Any) -> np.ndarray:
-    """`values[rows]`, which is several times slower where each column lies in one piece."""
-    if isinstance(rows, slice) or not values.flags.f_contiguous:
-        return values[rows]
-    return values.T.take(rows, -1, mode="wrap").T
 
 
 def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], list[str]]:
@@ -46,7 +44,7 @@ def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], l
     found, actions = dict[str, Any](), list[str]()
     ids = functools.cache(functools.partial(cells.ids, table))  # A person's serve twice.
     for role, (column, *others) in roles.items():
-        if role == "action" and not others and cells.contents(column) == "text":
+        if role == "action" and not others and cells.contents(column) in ("text", "amounts"):
             (found[role],), actions = cells.numbered(table, [column])
         elif role in ("action", "target"):
             parts = [cells.numbers(table, each) for each in roles[role]]
@@ -59,7 +57,8 @@ def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], l
             kind = step_types(table, column)
             found = {"start": kind == 0, "last": kind == 2} | found
         elif role not in ("state", "next_state"):
-            found[role] = np.asarray(cells.scalars(table, column, role == "continues"), float)
+            read = cells.times if role == "step" else cells.scalars
+            found[role] = np.asarray(read(table, column), float)
             cells.require_finite(table, column, found[role], role in ("step", "weight"))
     found |= {"terminated": found["continues"] == 0} if "continues" in found else {}
     goes_on = ~found.get("terminated", found.get("done", np.False_))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from lstd_jax.io.logs import fields, names
 from lstd_jax.io.logs.names import Roles
@@ -26,7 +26,7 @@ class Layout:
     name: str
     proof: tuple[str, ...] = ()
     hint: tuple[str, ...] = ()
-    axes: Literal["time,envs", "envs,time", "batches"] | None = None
+    axes: str | None = None
     final_row: bool = False
     late_flags: bool = False
     late_reward: bool = False
@@ -48,9 +48,8 @@ _OTHERS = [
     Layout("d3rlpy", ("episode_terminals",)),
     Layout("torchrl", ("next_reward next_done",), axes="envs,time", columns=_MASK),
     Layout("flashbax", ("current_index is_full",), axes="envs,time"),
-    Layout("plain"),
 ]
-LAYOUTS = {each.name: each for each in (CLEANRL, RLDS, DM_ENV, IMITATION, SB3, *_OTHERS)}
+LAYOUTS = {x.name: x for x in (CLEANRL, RLDS, DM_ENV, IMITATION, SB3, *_OTHERS, Layout("plain"))}
 
 
 def has_any(columns: Sequence[Column], sets: Sequence[str]) -> bool:
@@ -61,21 +60,17 @@ def has_any(columns: Sequence[Column], sets: Sequence[str]) -> bool:
 
 def proved_by_names(table: Table, roles: Roles) -> Layout:
     """The layout that the columns' names leave no doubt of."""
-    columns = [column for column in table.columns if not _is_namesake(table, column, roles)]
+    rows = roles["reward"][0].shape[:1]
+    columns = [c for c in table.columns if c.name != "indices" or c.shape[:1] != rows]
     # TF-Agents has dm_env's names beside `next_step_type`, but its rows are whole steps.
     whole_steps = "next_state" in roles or has_any(columns, ["next_step_type"])
+    try:
+        for column in [c for c in columns if names.key(c.name) == "steptype"]:
+            fields.step_types(table, column)
+    except ValueError:  # Beside flags, such a column may be about something else.
+        whole_steps |= bool(roles.keys() & names.END_FLAGS)
     possible = [each for each in LAYOUTS.values() if not (each.final_row and whole_steps)]
     return next((each for each in possible if has_any(columns, each.proof)), PLAIN)
-
-
-def _is_namesake(table: Table, column: Column, roles: Roles) -> bool:
-    """Whether a plain log's column only shares its name with one that would prove a layout."""
-    if names.key(column.name) == "steptype" and roles.keys() & names.END_FLAGS:
-        try:
-            fields.step_types(table, column)
-        except ValueError:
-            return True
-    return column.name == "indices" and column.shape[:1] == roles["reward"][0].shape[:1]
 
 
 def assign(columns: Sequence[Column], given: dict[str, Any], layout: Layout) -> tuple[Roles, bool]:

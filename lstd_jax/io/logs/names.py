@@ -22,7 +22,7 @@ _USUAL = {
     "start": "episodestart episodestarts isfirst | first start",
     "episode": "episode episodes episodeid episodeids episodeindex episodeidx episodenumber"
     " episodenum episodeno | ep epid epsid trajectory trajectoryid traj trajid trial game"
-    " | session sessionid stayid icustayid | id",
+    " | sessionid stayid icustayid | id",
     "step": "step steps timestep timesteps stepid stepindex stepidx stepnumber stepcount"
     " episodestep frameindex | t | time",
     "lane": "env envid envindex envidx worker workerid | agent agentid agentindex | run runid"
@@ -155,7 +155,7 @@ def _named(role: str, names: Any, keys: Keys) -> list[Column]:
 def _usual(role: str, keys: Keys) -> list[Column]:
     for stems in _TIERS[role]:
         found = [column for column in keys if keys[column] in stems]
-        if len(found) > 1:
+        if len(found := found[:1] if role == "person" else found) > 1:
             raise ValueError(f"the {role} could be any of {listed(found)}; use {option(role)}")
         if found := found or (_components(stems, keys) if role in _VECTORS else []):
             return found
@@ -200,10 +200,8 @@ def _following(state: Sequence[str], candidates: Keys) -> list[Column]:
     """The next state's columns, in the order of the state's."""
     part = functools.partial(re.sub, f"^{_STATE_STEM}", "")
     for form in (str, part):
-        by_form: dict[str, list[Column]] = {}
-        for column, base in candidates.items():
-            by_form.setdefault(form(base), []).append(column)
-        matches = [by_form.get(form(name), []) for name in state]
+        bases = [(column, form(base)) for column, base in candidates.items()]
+        matches = [[c for c, base in bases if base == name] for name in map(form, state)]
         if all(len(match) == 1 for match in matches):
             return [match[0] for match in matches]
     whole = [column for column, base in candidates.items() if not part(base)]

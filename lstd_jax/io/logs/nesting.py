@@ -5,7 +5,7 @@ Columns are only described anew here. Unused ones are never loaded, so they need
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from lstd_jax.core.episodes import last_rows, positions
 from lstd_jax.io.logs import names, padding
 from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.layouts import CLEANRL, IMITATION, Layout, has_any
 from lstd_jax.io.logs.names import END_FLAGS, Roles, option
 from lstd_jax.io.logs.table import Column, Table, joined, shown, within_limit
 
-Names = Collection[str]
-ORDERS = ("time,envs", "envs,time")
+TIME_FIRST, ENVS_FIRST = ORDERS = ("time,envs", "envs,time")
 
 
 def episodes_end_to_end(format: str, episodes: Mapping[int, Mapping[str, Column]]) -> Table:
@@ -28,31 +28,41 @@ def episodes_end_to_end(format: str, episodes: Mapping[int, Mapping[str, Column]
     ordered, absent = dict(sorted(episodes.items())), Column.of("", None)
     wanted = dict.fromkeys(x for each in ordered.values() for x in each if x[:5] != "infos")
     parts = {x: {i: ordered[i].get(x, absent) for i in ordered} for x in [*wanted, "rewards"]}
-    for number in [i for i, rewards in parts["rewards"].items() if not rewards.shape][:1]:
-        raise ValueError(f"episode {number} has no 'rewards', as a {format} episode has")
+    if lacking := [number for number, rewards in parts["rewards"].items() if not rewards.shape]:
+        raise ValueError(f"episode {lacking[0]} has no 'rewards', as a {format} episode has")
     lengths = np.array([rewards.shape[0] for rewards in parts["rewards"].values()])
-    table = Table(format, [_concatenated(name, parts[name], lengths) for name in wanted])
-    return by_step(table, lengths, [x for x in wanted if x[:3] == "obs"], ["terminated"])
+    return by_step(Table(format, [_concatenated(x, parts[x], lengths) for x in wanted]), lengths)
 
 
-def by_step(table: Table, lengths: Any, states: Names, flags: Names, whole: bool = True) -> Table:
-    """Stretches of these lengths, whose columns lie end to end, with a row for each step.
+def by_step(table: Table, lengths: Any, roles: Roles | None = None, whole: bool = True) -> Table:
+    """Stretches whose columns lie end to end, with a row for each step. `whole` ones are episodes.
 
-    The `states` may hold each one's final state too. One entry a stretch in `flags` is about its
-    last step. `whole` stretches are episodes.
+    A column may also have one entry a stretch, or one more than steps. Its role says what that
+    means. Without `roles`, the names are Minari's and d3rlpy's.
     """
+    usual = {c.name: "state" if c.name[:3] == "obs" else c.name for c in table.columns}
+    kinds = {c.name: role for role in roles for c in roles[role]} if roles else usual
     number, columns, line = np.repeat(np.arange(len(lengths)), lengths), list[Column](), table.line
-    steps, is_last = np.arange(len(number)), np.diff(number, append=-1) != 0
+    steps, first = np.arange(len(number)), np.diff(number, prepend=-1) != 0
+
+    def on_last_step(flags: np.ndarray) -> np.ndarray:
+        masks = [c.load().ravel() for c in columns if kinds.get(c.name) in ("valid", "weight")]
+        return np.where(last_rows(first, np.all([steps >= 0, *masks], 0)), np.ravel(flags), 0)
+
     for column in table.columns:
-        if column.name in states and column.shape[:1] == (len(steps) + len(lengths),):
+        role, is_longer = kinds.get(column.name), column.shape[:1] == (len(steps) + len(lengths),)
+        if is_longer and role == "state" and "next_state" not in (roles or {}):
             columns += [column.at(steps + number), column.at(steps + number + 1, "next_")]
+        elif is_longer and (role in ("valid", "continues") or "mask" in column.name):
+            columns.append(column.at(steps + number + 1))  # It is about the state that is reached.
         elif column.shape[:1] != lengths.shape or len(lengths) == len(steps):
             columns.append(column)
+        elif role == "valid":
+            columns.append(padding.as_mask(column, lengths, number, positions(first)))
+        elif role in END_FLAGS:
+            columns.append(column.at(number).changed(steps.shape, on_last_step))
         elif names.is_usual("episode", column.name) and whole:
             columns.append(Column.of(column.name, number))  # Two in a row could have the same id.
-        elif column.name in flags:
-            spread = column.at(number)
-            columns.append(spread.changed(spread.shape, lambda x: np.where(is_last, x.T, 0).T))
         elif not names.is_usual("step", column.name):  # One for a whole episode counts nothing.
             columns.append(column.at(number))
     if whole and not any(c.shape and names.is_usual("episode", c.name) for c in columns):
@@ -60,71 +70,70 @@ def by_step(table: Table, lengths: Any, states: Names, flags: Names, whole: bool
     return replace(table, columns=columns, line=line and (lambda row: line(int(number[row]))))
 
 
+def stacked(table: Table, reward: Column) -> Table:
+    """If rows hold lists of rewards, then with all lists of one length as arrays."""
+    if not (reward.lists and any(np.size(x) > 1 for x in reward.load() if is_list_like(x))):
+        return table
+    within_limit(sum(c.numbers for c in table.columns if c.lists), limits.MAX_NUMBERS, "numbers")
+    columns = [Column.of(c.name, list(c.load())) if c.lists else c for c in table.columns]
+    return replace(table, columns=columns)
+
+
 def one_step_a_row(table: Table, roles: Roles, layout: Layout, order: str | None) -> Table:
     """The table as it is, or else with its episodes or environments laid end to end."""
-    (reward,), state = roles["reward"], roles["state"][0]
-    states = [] if "next_state" in roles else [column.name for column in roles["state"]]
-    flags = [roles[role][0].name for role in END_FLAGS if role in roles]
-    for splits in [c for c in table.columns if c.name == "indices" and layout is IMITATION]:
-        lengths = np.diff(splits.load().ravel().astype(int), prepend=0, append=reward.shape[:1])
-        if lengths.min() <= 0:
+    (reward,), state, columns, lane = roles["reward"], roles["state"][0], table.columns, None
+    if layout is IMITATION and (splits := [c for c in columns if c.name == "indices"]):
+        within_limit(splits[0].numbers, limits.MAX_ROWS, "episodes")
+        lengths = np.diff(splits[0].load().ravel(), prepend=0, append=reward.shape[:1])
+        if lengths.min() <= 0 or (lengths % 1).any():
             raise ValueError("'indices' must hold the rows at which later episodes begin, in order")
-        return by_step(table, lengths, states, flags)
+        return by_step(table, lengths.astype(int), roles)
     if not (reward.lists or reward.shape[1:]) or not (state.lists or state.shape[1:]):
         return table
     lengths = np.full(reward.shape[0], math.prod(reward.shape[1:2]))
     if reward.lists:
         lengths = np.array([len(x) if is_list_like(x) else 1 for x in reward.load()])
-    # Lists of one reward are steps, unless the user says that they are episodes.
-    is_nested = bool(reward.shape[1:]) or any(map(is_list_like, reward.load()[:1]))
-    if lengths.max(initial=0) <= (not (is_nested and (layout is IMITATION or order == ORDERS[1]))):
+    # Rows with one reward are steps, unless the user says that they are episodes.
+    is_nested = reward.shape[1:] or any(map(is_list_like, reward.load()[:1]))
+    are_episodes = is_nested and (order == ENVS_FIRST or layout is IMITATION) and len(lengths)
+    if lengths.max(initial=0) <= 1 and not are_episodes:
         return table
-    within_limit(sum(c.numbers for c in table.columns if c.lists), limits.MAX_NUMBERS, "numbers")
-    for c in roles.get("next_state", []):
-        if c.shape[:1] != lengths.shape or _unnested(c, lengths).shape[:1] != (lengths.sum(),):
-            fault = f"{shown(c.name)} must hold a next state for each step"
+    are_batches = layout.axes == "batches" or (len(lengths) == 1 and order != TIME_FIRST)
+    if not (np.ptp(lengths) or are_batches):
+        grid = len(lengths), int(lengths[0])
+        with_final = [grid, (grid[0] + 1, grid[1]), (grid[0], grid[1] + 1)]
+        if not state.lists and state.shape[:2] not in with_final:
+            return table  # The rewards are vectors, which are refused when they are read.
+        proofs = (ORDERS[int(y)] for x, y in _evidence(columns, roles, grid) if x != y)
+        usual = CLEANRL.axes if has_any(columns, CLEANRL.hint) else layout.axes
+        if not (order := order or next(proofs, usual)):
+            remedy = f"use {option('axes', ' or '.join(ORDERS))}. Episodes count as envs"
+            fault = f"{shown(reward.name)} has shape {grid}, and nothing shows which axis is time"
+            raise ValueError(f"{fault}; {remedy}, and a step can have only one reward")
+        if order == TIME_FIRST:
+            columns = [_swapped(c) if c.shape[:2] in with_final[:2] else c for c in columns]
+            table, lengths = replace(table, line=None), np.full(grid[1], grid[0])
+        lane = Column.of(f"(axes {order})", np.arange(len(lengths)).repeat(lengths))
+    columns = [_unnested(column, lengths) for column in columns]
+    for column in roles.get("next_state", []):
+        if columns[table.columns.index(column)].shape[:1] != (lengths.sum(),):
+            fault = f"{shown(column.name)} must hold a next state for each step"
             raise ValueError(f"{fault}; if it holds only final states, say next_state=False")
-    are_batches = layout.axes == "batches" or (len(lengths) == 1 and order != ORDERS[0])
-    if np.ptp(lengths) or are_batches:
-        columns = [_unnested(column, lengths) for column in table.columns]
-        table.remarks.notes.append(f"{len(lengths):,} stretches of steps were laid end to end.")
-        return by_step(replace(table, columns=columns), lengths, states, flags, not are_batches)
+    table.remarks.notes.append(f"{len(lengths):,} stretches of steps were laid end to end.")
+    whole = not (are_batches or lane)
+    return by_step(replace(table, columns=columns, lane=lane), lengths, roles, whole)
 
-    arrays = {c: Column.of(c.name, list(c.load())) if c.lists else c for c in table.columns}
-    roles = {role: [arrays[column] for column in each] for role, each in roles.items()}
-    grid, shape = (len(lengths), int(lengths[0])), (*roles["state"][0].shape, 0)
-    if sorted(np.subtract(shape[:2], grid)) not in ([0, 0], [0, 1]):
-        return table  # The rewards are vectors, which are refused when they are read.
-    proofs = (ORDERS[int(y)] for x, y in _evidence(list(arrays.values()), roles, grid) if x != y)
-    hinted = CLEANRL.axes if has_any(table.columns, CLEANRL.hint) else None
-    if not (order := order or next(proofs, None) or layout.axes or hinted):
-        raise ValueError(
-            f"{shown(reward.name)} has shape {grid}, and nothing shows which axis is time; use "
-            f"{option('axes', 'time,envs')}, or envs,time if each row is an environment or an "
-            "episode. A step can have only one reward"
-        )
-    lanes, steps = grid[:: -1 if (axis := int(order == ORDERS[0])) else 1]
-    table.remarks.notes.append(f"{lanes:,} runs of {steps:,} steps were laid end to end.")
 
-    def flat(column: Column) -> Column:
-        if column in roles.get("valid", []) and column.shape == (lanes,):
-            return padding.as_mask(column, steps)
-        if column.shape[:2][:: -1 if axis else 1] not in [(lanes, steps), (lanes, steps + 1)]:
-            return column
-        shape = (math.prod(column.shape[:2]), *column.shape[2:])
-        return column.changed(shape, lambda x: x.swapaxes(0, axis).reshape(shape))
-
-    lane = Column.of(f"the {('first', 'second')[axis]} axis", np.arange(lanes).repeat(steps))
-    table = replace(table, columns=[*map(flat, arrays.values())], line=None, lane=lane)
-    return by_step(table, np.full(lanes, steps), states, flags, whole=False)
+def _swapped(column: Column) -> Column:
+    return column.changed((*column.shape[1::-1], *column.shape[2:]), lambda x: x.swapaxes(0, 1))
 
 
 def _evidence(columns: Sequence[Column], roles: Roles, grid: tuple[int, int]) -> Iterator[Any]:
     """For each sign in turn, whether it fits time running along the first axis, and the second."""
 
     def arrays(*kinds: str) -> list[np.ndarray]:
-        found = [column for role in kinds for column in roles.get(role, [])]
-        return [c.load().reshape(grid) for c in found if c.shape in (grid, (*grid, 1))]
+        found = [c for role in kinds for c in roles.get(role, []) if c.shape in (grid, (*grid, 1))]
+        return [column.load().reshape(grid) for column in found]
 
     def leads(after: np.ndarray, before: np.ndarray) -> np.ndarray:
         breaks = np.zeros(2)
@@ -134,15 +143,16 @@ def _evidence(columns: Sequence[Column], roles: Roles, grid: tuple[int, int]) ->
             breaks[axis] = differs.sum() / max(1, (~over[:-1]).sum())
         return 2 * breaks < breaks[::-1]
 
-    state, ended = roles["state"][0], np.any([np.zeros(grid), *arrays(*END_FLAGS)], axis=0)
+    flags = arrays(*END_FLAGS)
+    state, ended = roles["state"][0], np.any([np.zeros(grid), *(x == 1 for x in flags)], axis=0)
     yield [len(state.shape) > 2 and state.shape[i] == grid[i] + 1 for i in (0, 1)]
     yield from ([c.shape == (lanes,) for lanes in grid[::-1]] for c in roles.get("valid", []))
     # Next states show the order also where the user does not want them.
-    following = [*roles.get("next_state", []), *(c for c in columns if "next" in c.name)]
+    following = [*roles.get("next_state", []), *(c for c in columns if c.name[:8] == "next_obs")]
     yield from (leads(c.load(), state.load()) for c in following if c.shape == state.shape)
     yield from (leads(step + 1, step) for step in arrays("step") if step.dtype.kind in "iuf")
     # What is the same in every environment, and changes, goes by the place in an episode.
-    for mark in [ended, *arrays("start", "step"), *map(pd.isna, arrays("reward"))]:
+    for mark in [ended, *flags, *arrays("start", "step"), *map(pd.isna, arrays("reward"))]:
         yield [(x == x[:, :1]).all() for x in (mark, mark.T)]
     for mask in arrays("valid"):  # Padding comes last.
         yield [(x[1:] <= x[:-1]).all() for x in (mask, mask.T)]
@@ -152,9 +162,10 @@ def _unnested(column: Column, lengths: np.ndarray) -> Column:
     """A column that has a row for each episode, with their contents end to end."""
     if column.shape[:1] != lengths.shape or not (column.lists or column.shape[1:]):
         return column
-    if not column.lists and (lengths == column.shape[1]).all():
-        shape = (lengths.sum(), *column.shape[2:])
-        return column.changed(shape, lambda cells: cells.reshape(shape))
+    if not column.lists and not np.ptp(lengths):
+        shape = (math.prod(column.shape[:2]), *column.shape[2:])
+        fits = column.shape[1] - lengths[0] in (0, 1)
+        return column.changed(shape, lambda cells: cells.reshape(shape)) if fits else column
     parts = {i: Column.of(column.name, cell) for i, cell in enumerate(column.load())}
     return _concatenated(column.name, parts, lengths)
 

@@ -10,15 +10,18 @@ from lstd_jax.io.logs.layouts import LAYOUTS, Layout
 from lstd_jax.io.logs.names import Roles, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown
 
+_MAY_BE_NAMESAKES = ("action", "step", "start", "last", "lane", "person", "episode")
+
 
 def choose(table: Table, given: dict[str, Any], options: Any) -> tuple[Table, Roles, Layout]:
     """The table with a row for each step, its columns by role, and its layout."""
     named = LAYOUTS.get(options.layout)
     if named and (named.final_row or named.late_flags):
         given["next_state"] = False  # The following row has it.
-    roles, _ = names.assign(table.columns, given)
+    table = nesting.stacked(table, names.assign(table.columns, given)[0]["reward"][0])
+    roles, is_named = names.assign(table.columns, given)[0], "valid" in given
     layout = named or layouts.proved_by_names(table, roles)
-    given |= {} if "valid" in given else padding.marker(table, roles["reward"][0])
+    given |= {} if is_named else padding.marker(table, roles["reward"][0])
     names.check_sizes(roles := layouts.assign(table.columns, given, layout)[0])
     order = options.axes or ("envs,time" if options.ends == "every_row" else None)
     table = nesting.one_step_a_row(table, roles, layout, order)
@@ -30,30 +33,38 @@ def choose(table: Table, given: dict[str, Any], options: Any) -> tuple[Table, Ro
         fault = f"{shown(c.name)} has shape {c.shape}, but the rewards have shape {rows}"
         raise ValueError(f"{fault}; if it means something else, say {role}=False in Python")
     if given.get("valid") is not False:
-        table, roles = padding.real_rows(table, roles)
+        table, roles = padding.real_rows(table, roles, is_named)
 
-    # Some columns have a usual name, or none, but not the contents to go with it.
-    for role in sorted({"action", "step", "lane", "person", "episode"} & roles.keys() - set(given)):
-        column, unfit = roles[role][0], ["nothing", "text" if role == "step" else ""]
-        must_recur = role == "person" or names.key(column.name) == "id"
-        if (must_recur and len(column.distinct[1]) == column.shape[0]) or contents(column) in unfit:
-            table.remarks.notes.append(f"Column {listed(roles.pop(role))} holds no {role}.")
-        elif role == "action" and contents(column) == "text" and _is_loose(column):
-            fault = f"Column {listed(roles.pop(role))} has empty cells or free text"
-            table.remarks.warnings.append(f"{fault}. It is read only with {option(role)}.")
+    for role in [role for role in _MAY_BE_NAMESAKES if role in roles and role not in given]:
+        if not _suits(role, column := roles[role][0]):
+            remark = f"Not used: {listed(roles.pop(role))}, which has gaps or unsuitable cells."
+            is_lost = role == "action" and contents(column) == "text"
+            (table.remarks.warnings if is_lost else table.remarks.notes).append(remark)
     for column in roles.pop("person", []):
+        # A person's agent is an adviser, and no environment.
+        if "lane" not in given and names.key(roles.get("lane", [column])[0].name) == "agent":
+            del roles["lane"]
         roles |= {role: [column] for role in {"lane", "episode"} - roles.keys() - given.keys()}
     roles |= {"state": _numeric_state(table, roles)} if guessed else {}
     if options.ends == "every_row":
         roles = {role: each for role, each in roles.items() if role not in names.MARKS}
-        roles["terminated"] = [Column.of("every row", np.ones(roles["reward"][0].shape[0], bool))]
+        roles["terminated"] = [Column.of("(every row)", np.ones(roles["reward"][0].shape[0], bool))]
     elif given.get("valid") is not False:
         padding.refuse_open_mask(table, roles)
     return table, roles, layout
 
 
-def _is_loose(column: Column) -> bool:
-    return column.distinct[0].min() < 0 or len(column.distinct[1]) > max(50, column.shape[0] / 2)
+def _suits(role: str, column: Column) -> bool:
+    """Whether a column with a role's usual name has the contents to go with it."""
+    if (kind := contents(column)) == "none" or role in ("step", "start", "last"):
+        return kind == "numbers"
+    if role == "action" and kind == "numbers":
+        return True
+    (codes, cells), rows = column.distinct, column.shape[0]
+    if role == "action":  # Not free text, or with gaps.
+        return kind != "other" and codes.min() >= 0 and len(cells) <= max(50, rows / 2)
+    is_vague = role == "person" or names.key(column.name) == "id"
+    return not is_vague or (len(cells) < rows and codes.min() >= 0)
 
 
 def _numeric_state(table: Table, roles: Roles) -> list[Column]:

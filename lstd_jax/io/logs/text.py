@@ -33,7 +33,7 @@ def read_delimited(path: Path, given: Mapping[str, Any], decimal: str | None) ->
     is_reward = names.reward_test(given)
     sep, skipped, header = _find_header(head, is_reward)
     _require_size(path, head[skipped:], len(header))
-    _check_names(header, given)
+    roles = _roles(header, given)
     records, top = functools.partial(_records, path, sep, header, skipped), "".join(head[skipped:])
     if not (sample := [cell for _, record in islice(records(), 50) for cell in record]):
         raise ValueError("the log has a header but no rows")
@@ -42,16 +42,22 @@ def read_delimited(path: Path, given: Mapping[str, Any], decimal: str | None) ->
     decimal = decimal or usual or cells.decimal_mark(sample)
     # While the mark is unknown, pandas is to parse only whole numbers.
     form: dict[str, Any] = {"decimal": decimal or "\1", "names": range(len(header))}
-    form |= {"index_col": False, "na_values": cells.MISSING, "keep_default_na": False}
+    ids = [roles.get(role) for role in ("episode", "lane", "person")]
+    missing = {i: [""] if i in ids else cells.MISSING for i in form["names"]}
+    form |= {"index_col": False, "na_values": missing, "keep_default_na": False}
 
-    reward, frame = next(i for i, name in enumerate(header) if is_reward(name)), None
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         warnings.simplefilter("error", pd.errors.ParserWarning)
-        with contextlib.suppress(ValueError, pd.errors.ParserWarning):
-            own = {"encoding": encoding, "skipinitialspace": sep == " " or f"{sep} " in top}
-            frame = pd.read_csv(path, sep=sep, skiprows=skipped, **own, **form)
-        # pandas keeps comments, repeated headers and rows of empty cells. Each spoils the rewards.
-        if frame is None or frame[reward].dtype.kind not in "biuf" or frame[reward].hasnans:
+        frame = pd.DataFrame(columns=form["names"])
+        # pandas skips records and not lines, so the two must be the same above the rows.
+        if all(line.endswith("\n") and not line.count('"') % 2 for line in head[:skipped]):
+            with contextlib.suppress(ValueError, pd.errors.ParserWarning):
+                own = {"encoding": encoding, "skipinitialspace": sep == " " or f"{sep} " in top}
+                frame = pd.read_csv(path, sep=sep, skiprows=skipped, **own, **form)
+        # It keeps comments, repeated headers and rows of empty cells. Each shows in one of these.
+        first, reward = frame[0], frame[roles["reward"]]
+        has_comment = first.dtype.kind == "O" and first.astype(str).str.startswith("#").any()
+        if has_comment or reward.dtype.kind not in "biuf" or reward.hasnans:
             with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as tidy:
                 csv.writer(tidy).writerows(record for _, record in records())
                 tidy.seek(0)
@@ -85,7 +91,7 @@ def read_json(path: Path, given: Mapping[str, Any], decimal: str) -> Table:
             lines.append(np.array(list(chunk)))
             parts.append({key: as_cells([x.get(key) for x in chunk.values()]) for key in present})
             if len(parts) == 1 and len(keys) > limits.MAX_DIMENSIONS:
-                _check_names(keys, given)
+                _roles(keys, given)
     if not parts:
         raise ValueError("the log is empty")
     pairs = [(part, np.full(len(at), np.nan)) for part, at in zip(parts, lines, strict=True)]
@@ -124,8 +130,11 @@ def _require_size(path: Path, lines: list[str], width: int) -> None:
                 within_limit(rows - 1, most, f"or more rows of {width:,} cells")
 
 
-def _check_names(header: Iterable[str], given: Mapping[str, Any]) -> None:
-    names.check_sizes(names.assign([Column.of(name.strip(), [0]) for name in header], given)[0])
+def _roles(header: Iterable[str], given: Mapping[str, Any]) -> dict[str, int]:
+    """The place of each role's first column. What the names show to be wrong is refused at once."""
+    columns = [Column.of(name.strip(), [0]) for name in header]
+    names.check_sizes(roles := names.assign(columns, given)[0])
+    return {role: columns.index(roles[role][0]) for role in roles}
 
 
 def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str, int, list[str]]:
@@ -166,10 +175,9 @@ def _records(path: Path, sep: str, header: list[str], skipped: int) -> Iterator[
                 if row == header or is_comment or not "".join(row).strip():
                     continue
                 if "".join(row[width:]).strip():
-                    raise ValueError(
-                        f"line {first} has {len(row)} cells, but the header on line {skipped} "
-                        f"has {width}; name every column, and quote cells that hold {sep!r}"
-                    )
+                    fault = f"line {first} has {len(row)} cells, but the header on line {skipped}"
+                    remedy = f"name every column, and quote cells that hold {sep!r}"
+                    raise ValueError(f"{fault} has {width}; {remedy}")
                 yield first, (row + [""] * width)[:width]
         except csv.Error as error:
             raise ValueError(f"line {line} cannot be read ({error}); is a quote open?") from None
