@@ -192,7 +192,8 @@ def transitions(rows: Rows, ends: Ends, layout: Layout, remarks: Remarks) -> Fie
         fault = f"{lone.sum():,} episodes were left out, since they have one row and no next state"
         row = rows.row[lone.argmax()]
         remarks.warnings.append(f"{fault}. Is the id right in row {row} (counting from 0)?")
-    remarks.notes.append(f"Rows dropped for lack of a successor: {len(rows) - len(kept):,}.")
+    if count := len(rows) - len(kept):
+        remarks.notes.append(f"Rows dropped for lack of a successor: {count:,}.")
     truncated, later = np.append(dropped[1:], False) & ~terminated, kept + 1
     flagged = rows.but(terminated=terminated, truncated=truncated, step=None, episode=None)
     found = flagged[kept if dropped[:-1].any() else slice(len(kept))]
