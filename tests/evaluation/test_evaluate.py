@@ -231,5 +231,5 @@ def test_a_refit_is_lstd_on_the_other_rows(which):
 def test_refusals(rows, options, message):
     with pytest.raises(ValueError, match=message):
         lj.evaluate(
-            wandering(np.ones(rows)) | {"rho": np.full(rows, 2)}, ends="truncated", **options
+            wandering(np.ones(rows)) | {"rho": 1 + np.arange(rows) % 2}, ends="truncated", **options
         )
