@@ -287,3 +287,36 @@ def test_rows_that_a_rule_drops_are_told():
 def test_numbers_that_cannot_be_read_are_no_categories(cells):
     with pytest.raises(ValueError, match="is not a number"):
         lj.read_transitions(VISITS.assign(state=cells * 3))
+
+
+@pytest.mark.parametrize("name", ["user_id", "episode"])
+@pytest.mark.parametrize(("sep", "mark"), [(",", "."), (";", ",")])
+def test_ids_that_are_equal_as_numbers_stay_apart(name, sep, mark, tmp_path):
+    rows = [
+        (name, "obs", "reward"),
+        *zip(["1.1"] * 3 + ["1.10"] * 2, "01234", "56789", strict=True),
+    ]
+    (path := tmp_path / "log.csv").write_text("\n".join(map(sep.join, rows)).replace(".", mark))
+    data = lj.read_transitions(path, ends="terminated")
+    np.testing.assert_array_equal(data.terminated, [0, 0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("flag", ["done", "terminated"])
+@pytest.mark.parametrize("name", ["user_id", "episode"])
+def test_an_outcome_on_all_of_an_episodes_rows_ends_only_the_last(name, flag, held):
+    ids = {name: [4, 4, 4, 2, 2, 2, 7, 7], flag: [1, 1, 1, 0, 0, 0, 1, 1]}
+    log = read_log(held(pd.DataFrame(ids | {"obs": np.arange(8.0), "reward": 1.0})))
+    assert not log.remarks.warnings
+    np.testing.assert_array_equal(log.fields["state"][:, 0], [0, 1, 2, 3, 4, 6, 7])
+    np.testing.assert_array_equal(log.fields["terminated"], [0, 0, 1, 0, 0, 0, 1])
+    np.testing.assert_array_equal(log.fields["first"], [1, 0, 0, 1, 0, 1, 0])
+
+
+@pytest.mark.parametrize("name", ["discounts", "bad_masks"])
+@pytest.mark.parametrize(
+    ("values", "warns"),
+    [([1, 1, 0, 1, 1, 0], True), ([1, 1, 0, 1, 0, 0], False), ([0, 1, 0, 1, 1, 0], False)],
+)
+def test_a_column_that_tells_time_limits_from_terminal_ends_is_named(name, values, warns):
+    log = read_log(VISITS.assign(**{name: values}), state="age")
+    assert [name in warning for warning in log.remarks.warnings] == [True] * warns

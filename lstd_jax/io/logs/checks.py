@@ -16,10 +16,8 @@ from lstd_jax.io.logs.table import Column, Remarks, Table, listed, shown
 
 _ROWS, _EPISODES = 5_000, 30  # Signs are sought in as many of each at the start of a log.
 _LATE, _FINAL, _ARRIVAL = (f"use {option('layout', x)}." for x in ("cleanrl", "rlds", "dm_env"))
-_RESETS = (
-    "The rows after an episode's end look like resets and not steps, as in Gymnasium's vector "
-    f"environments. Leave them out, or give them weight 0 with {option('weight')}."
-)
+_RESETS = "The rows after an episode's end look like resets, as in Gymnasium's vector environments."
+_NO_STEPS = f"Leave them out, or give them weight 0 with {option('weight')}."
 _ASK = f"the names fit more than one layout; use {option('layout')}: {{}}, or else plain"
 _NO_NEXT = "leave them out with --next-state '' (next_state=False in Python)."
 
@@ -98,7 +96,7 @@ def of_rows(rows: Rows, ends: Ends, layout: Layout) -> str:
             return f"The {layout.name} layout drops rewards here. If that is wrong, {remedy}"
     elif offset == 1 or (offset is None and are_resets and not unpaid[first & ~starts].all()):
         other = f"For CleanRL's, {_FINAL}" if layout.late_flags else "Or are the flags a row early?"
-        return f"{_RESETS} {other}" if counts else ""
+        return f"{_RESETS} {_NO_STEPS} {other}" if counts else ""
     elif rows.next_state is not None:
         broken, going_on = episodes.breaks(rows), ~ends.terminated & inside
         if (rows.next_state == rows.state)[going_on].all() and broken[going_on].any():
@@ -135,6 +133,9 @@ def of_unused(unused: Sequence[Column], rows: Rows, ends: Ends) -> Iterator[str]
                 if 4 * falls.sum() > len(falls):
                     yield f"{name} runs backwards. To sort the rows by it, use {option('step')}."
             flag = cells.flags(table, head)
+            is_hint = re.fullmatch("discounts?|badmasks?", key) and rows.terminated is None
+            if is_hint and flag[~ends.last].all() and len(set(flag[ends.terminated])) > 1:
+                yield f"{name} shows two kinds of end. Flag time limits with {option('truncated')}."
             for role, x in {"last": flag, "start": np.roll(flag, -1), "continues": ~flag}.items():
                 if _line_up(jumped[unsure], x[unsure], share=0.6, rare=0.45):
                     fault = f"Column {name} was not used, but lines up with jumps"

@@ -11,7 +11,6 @@ from lstd_jax.io.logs.names import END_FLAGS, Roles, option
 from lstd_jax.io.logs.table import Remarks, Table
 
 Fields = dict[str, np.ndarray]
-
 _MANY_CUTS, _SLIGHT = 10, 0.01
 _AS_IS, _WITH_ACTION = slice(None), ("action", "ratio", "behaviour")
 
@@ -98,7 +97,11 @@ def find_ends(rows: Rows, layout: Layout, ends: Any, time_limit: Any, remarks: R
     terminal, final = vars(rows).get("terminated", done & ~timeout), np.append(never[1:], True)
     marked, skips, repeats = _marks(rows)
     marked, broken = marked & ~stops | last, breaks(rows) & ~stops
-    is_marked = marked.any() or rows.last is not None
+    is_marked, inner = marked.any() or rows.last is not None, ~marked & ~stops
+    is_outcome = rows.episode is not None and (terminal & inner).any() and not terminal.all()
+    if is_outcome and (terminal == np.roll(terminal, -1))[inner].all():
+        remarks.notes.append("The terminal flag is on all of an episode's rows. The last counts.")
+        terminal, done = terminal & ~inner, done & ~inner
     # Where something else shows the episodes, a break within one is a gap and no end.
     ended = terminal | timeout | done | (marked if is_marked else broken)
     if time_limit and not is_marked and rows.next_state is None:
@@ -112,7 +115,7 @@ def find_ends(rows: Rows, layout: Layout, ends: Any, time_limit: Any, remarks: R
     if (repeats := repeats & ~ended & ~stops).any():
         fault = f"{repeats.sum():,} rows have the same step as the row before"
         remarks.warnings.append(f"{fault}. If they are other agents', use {option('lane')}.")
-    if is_marked and (early := terminal & ~marked & ~stops).any():
+    if is_marked and (early := terminal & inner).any():
         fault = f"{early.sum():,} terminal rows are not the last by the log's ids or counters"
         remedy = f"If flags are a row late, use {option('layout', 'cleanrl')}; for padding, --valid"
         remarks.warnings.append(f"{fault}. {remedy}.")

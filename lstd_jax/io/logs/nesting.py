@@ -111,7 +111,7 @@ def one_step_a_row(table: Table, roles: Roles, layout: Layout, order: str | None
             fault = f"{shown(reward.name)} has shape {grid}, and nothing shows which axis is time"
             raise ValueError(f"{fault}; {remedy}, and a step can have only one reward")
         if order == TIME_FIRST:
-            columns = [_swapped(c) if c.shape[:2] in with_final[:2] else c for c in columns]
+            columns = [c.swapped() if c.shape[:2] in with_final[:2] else c for c in columns]
             table, lengths = replace(table, line=None), np.full(grid[1], grid[0])
         lane = Column.of(f"(axes {order})", np.arange(len(lengths)).repeat(lengths))
     columns = [_unnested(column, lengths) for column in columns]
@@ -122,10 +122,6 @@ def one_step_a_row(table: Table, roles: Roles, layout: Layout, order: str | None
     table.remarks.notes.append(f"{len(lengths):,} stretches of steps were laid end to end.")
     whole = not (are_batches or lane)
     return by_step(replace(table, columns=columns, lane=lane), lengths, roles, whole)
-
-
-def _swapped(column: Column) -> Column:
-    return column.changed((*column.shape[1::-1], *column.shape[2:]), lambda x: x.swapaxes(0, 1))
 
 
 def _evidence(columns: Sequence[Column], roles: Roles, grid: tuple[int, int]) -> Iterator[Any]:

@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-MAX_ROWS = 20_000_000
-MAX_NUMBERS = 500_000_000
-MAX_DIMENSIONS = 1024
-MAX_COLUMNS = 10_000
+MAX_ROWS, MAX_COLUMNS, MAX_NUMBERS, MAX_DIMENSIONS = 20_000_000, 10_000, 500_000_000, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +40,9 @@ class Column:
 
     def at(self, rows: np.ndarray, prefix: str = "") -> "Column":
         return self.changed((len(rows), *self.shape[1:]), lambda cells: cells[rows], prefix)
+
+    def swapped(self) -> "Column":
+        return self.changed((*self.shape[1::-1], *self.shape[2:]), lambda x: x.swapaxes(0, 1))
 
     @functools.cached_property
     def distinct(self) -> tuple[np.ndarray, Any]:

@@ -21,7 +21,6 @@ from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.table import Column, Table, as_cells, flattened, joined, within_limit
 
 MAX_BYTES, MAX_LINE_BYTES, MAX_JSON_BYTES = 8 * 10**9, 2**20, 2**28
-_MOST_ABOVE_HEADER = 199
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _LETTER = re.compile(r"[^\W\d_eE]")  # An e may be an exponent.
 
@@ -42,9 +41,10 @@ def read_delimited(path: Path, given: Mapping[str, Any], decimal: str | None) ->
     decimal = decimal or usual or cells.decimal_mark(sample)
     # While the mark is unknown, pandas is to parse only whole numbers.
     form: dict[str, Any] = {"decimal": decimal or "\1", "names": range(len(header))}
-    ids = [roles.get(role) for role in ("episode", "lane", "person")]
+    ids = [roles[x] for x in ("episode", "lane", "person") if x in roles]  # 1.1 is not 1.10.
     missing = {i: [""] if i in ids else cells.MISSING for i in form["names"]}
     form |= {"index_col": False, "na_values": missing, "keep_default_na": False}
+    form["dtype"] = {i: str for i in ids if re.search("[.,]", "".join(sample[i :: len(header)]))}
 
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         warnings.simplefilter("error", pd.errors.ParserWarning)
@@ -137,12 +137,12 @@ def _roles(header: Iterable[str], given: Mapping[str, Any]) -> dict[str, int]:
     return {role: columns.index(roles[role][0]) for role in roles}
 
 
-def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str, int, list[str]]:
+def _find_header(head: list[str], is_reward: Callable, most: int = 199) -> tuple[str, int, Any]:
     """The separator, how many lines run to the end of the header, and its names.
 
     A title may mention the reward too, but is narrower than the rows, or has fewer words.
     """
-    found, most = [], _MOST_ABOVE_HEADER
+    found = []
     for sep in [sep for sep in _SEPARATORS if sep in "".join([",", *head])]:
         reader, rows = csv.reader(head, delimiter=sep, skipinitialspace=True), list[Any]()
         with contextlib.suppress(csv.Error):
