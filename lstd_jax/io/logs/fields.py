@@ -57,8 +57,8 @@ def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], l
             kind = step_types(table, column)
             found = {"start": kind == 0, "last": kind == 2} | found
         elif role not in ("state", "next_state"):
-            read = cells.times if role == "step" else cells.scalars
-            found[role] = np.asarray(read(table, column), float)
+            parse = cells.times if role == "step" else cells.scalars
+            found[role] = np.asarray(parse(table, column), float)
             cells.require_finite(table, column, found[role], role in ("step", "weight"))
     found |= {"terminated": found["continues"] == 0} if "continues" in found else {}
     goes_on = ~found.get("terminated", found.get("done", np.False_))

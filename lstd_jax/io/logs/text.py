@@ -21,6 +21,7 @@ from lstd_jax.io.logs import table as limits
 from lstd_jax.io.logs.table import Column, Table, as_cells, flattened, joined, within_limit
 
 MAX_BYTES, MAX_LINE_BYTES, MAX_JSON_BYTES = 8 * 10**9, 2**20, 2**28
+_MOST_ABOVE_HEADER = 199
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _LETTER = re.compile(r"[^\W\d_eE]")  # An e may be an exponent.
 
@@ -29,8 +30,7 @@ def read_delimited(path: Path, given: Mapping[str, Any], decimal: str | None) ->
     """A table whose header is the row that names the reward, whatever stands above it."""
     with _opened(path) as file:
         head, encoding = _first_lines(file, MAX_LINE_BYTES), file.encoding
-    is_reward = names.reward_test(given)
-    sep, skipped, header = _find_header(head, is_reward)
+    sep, skipped, header = _find_header(head, names.reward_test(given))
     _require_size(path, head[skipped:], len(header))
     roles = _roles(header, given)
     records, top = functools.partial(_records, path, sep, header, skipped), "".join(head[skipped:])
@@ -137,12 +137,12 @@ def _roles(header: Iterable[str], given: Mapping[str, Any]) -> dict[str, int]:
     return {role: columns.index(roles[role][0]) for role in roles}
 
 
-def _find_header(head: list[str], is_reward: Callable, most: int = 199) -> tuple[str, int, Any]:
+def _find_header(head: list[str], is_reward: Callable[[str], bool]) -> tuple[str, int, list[str]]:
     """The separator, how many lines run to the end of the header, and its names.
 
     A title may mention the reward too, but is narrower than the rows, or has fewer words.
     """
-    found = []
+    found, most = [], _MOST_ABOVE_HEADER
     for sep in [sep for sep in _SEPARATORS if sep in "".join([",", *head])]:
         reader, rows = csv.reader(head, delimiter=sep, skipinitialspace=True), list[Any]()
         with contextlib.suppress(csv.Error):
