@@ -32,29 +32,28 @@ class Gaps(NamedTuple):
     share: Float[Array, " visits"]
 
 
-def far_from_data(problem: Problem, visits: Visits) -> Gaps:
-    """A sample of the visits, and which have no logged step near them with a like action.
+def far_from_data(data: Visits, visits: Visits) -> Gaps:
+    """A sample of the visits, and which have no step of the data near them with a like action.
 
     A visit is far if many logged steps lie closer to its nearest one than it does. That asks
     nothing of the features, which extrapolate smoothly whether or not there are data.
     """
-    steps, taken = problem.episodes.steps, problem.taken
-    chosen = _spread_over(visits.weight, _QUERIES)
+    taken, chosen = data.choices, _spread_over(visits.weight, _QUERIES)
     state, choices = jax.tree.map(lambda x: x[chosen], (visits.state, visits.choices))
     golden = (jnp.arange(_QUERIES) * 0.6180339887 + 0.5) % 1
     option = (jnp.cumsum(choices.probabilities, 1)[:, :-1] <= golden[:, None]).sum(1)
     # Half of the references are shared equally among the actions, so that a rare one has some.
-    each = problem.episodes.live[:, None] * taken.probabilities
+    each = (data.weight != 0)[:, None] * taken.probabilities
     share = each.sum(1) / each.sum() + divided(each, each.sum(0)).sum(1) / each.any(0).sum()
     rows = _spread_over(share, _REFERENCES)
     distinct = jnp.diff(rows, prepend=-1) > 0
 
     if choices.actions is None:
-        action, points, logged = option, state, steps.state[rows]
+        action, points, logged = option, state, data.state[rows]
         alike = distinct & (action[:, None] == taken.probabilities[rows].argmax(1))
     else:
         action = choices.actions[jnp.arange(_QUERIES), option]
-        points, logged = jnp.hstack([state, action]), taken.beside(steps.state)[rows, 0]
+        points, logged = jnp.hstack([state, action]), taken.beside(data.state)[rows, 0]
         alike = distinct
     middle, spread = logged.mean(0), logged.std(0)
     # A coordinate that never varies in the data still tells when the target leaves it.

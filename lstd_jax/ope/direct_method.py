@@ -172,7 +172,7 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
         gaps = never_tried(features, problem, visits)
         low = support * gaps.share.sum() > _MOST_AVOIDED
     else:
-        gaps = far_from_data(problem, visits)
+        gaps = far_from_data(Visits(steps.state, problem.taken, steps.weight), visits)
         # Other data than the fit's get huge weights where they hold what the fit lacked.
         support = jnp.where(
             support > _MOST_SUPPORT, divided(jnp.ones_like(support), support), support
