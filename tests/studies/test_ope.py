@@ -1,10 +1,21 @@
 import sys
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import lstd_jax as lj
 from lstd_jax.studies import ope
-from lstd_jax.studies.ope import cart_pole, sepsis, summary, switching
+from lstd_jax.studies.ope import (
+    cart_pole,
+    decisions,
+    inventory,
+    sepsis,
+    simulator,
+    summary,
+    switching,
+)
 from lstd_jax.studies.ope.estimates import Case, Outcome, table
 
 # The truth is 0 throughout.
@@ -16,10 +27,21 @@ def case(outcomes, task=cart_pole.TASK, **goal):
     return Case(task, "made up", 0.0, outcomes, **goal)
 
 
-def test_a_row_has_the_error_coverage_length_and_warnings():
-    _, logs, _, *numbers, _, _ = summary.case_row(case([COVERS, COVERS, MISSES, WARNED]))
-    assert logs == 4
-    np.testing.assert_allclose(numbers, [(2.02 / 4) ** 0.5, 0.5, 1, 1])
+def lines(cases, start):
+    return [line for line in summary.summarise(cases).splitlines() if line.startswith(start)]
+
+
+def test_a_row_has_the_counts_the_error_and_the_median_length():
+    wide = Outcome(0.1, -9, 9, False)
+    _, _, *numbers, _, _ = summary.case_row(case([COVERS, wide, MISSES, WARNED]))
+    np.testing.assert_allclose(numbers, [4, 3, 2, 1, (2.02 / 4) ** 0.5, 1])
+
+
+def test_the_results_have_the_documented_columns():
+    assert list(table([case([COVERS])])) == [
+        *("task", "case", "seed", "well_covered", "truth", "value", "low", "high", "warned"),
+        *("covers", "in_best", "model_right", "trusted"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,19 +79,97 @@ def test_the_other_goals(outcomes, goal, verdict):
     assert summary.case_row(case(outcomes, **goal))[-1] == verdict
 
 
-def test_both_counts_leave_out_what_they_should():
-    def counts(missing, warned):
-        covered = case([COVERS] * (20 - missing) + [MISSES] * missing + [WARNED] * warned)
-        return summary.warning_counts(table([covered, case([WARNED] * 50, well_covered=False)]))
+def test_the_overall_goals_leave_out_what_they_should():
+    def row(missing, warned):
+        right = case([COVERS] * (80 - missing) + [MISSES] * missing + [WARNED] * warned)
+        wrong = case([COVERS] * 20 + [WARNED] * 50, misspecified=True)
+        return summary.overall_row(table([right, wrong, case([WARNED] * 50, well_covered=False)]))
 
-    assert counts(2, 5) == ["18 of 20", "holds", "5 of 25", "holds"]
-    assert counts(3, 6) == ["17 of 20", "fails", "6 of 26", "fails"]
+    assert row(7, 20) == ["93 of 100", "holds", "80 of 100", "holds"]
+    assert row(8, 21) == ["92 of 100", "fails", "80 of 101", "fails"]
 
 
-def test_a_task_with_many_logs_does_not_hide_one_with_few():
-    text = summary.summarise([case([COVERS] * 99, switching.TASK), case([MISSES])])
-    assert "| cart-pole | 0 of 1 | fails |" in text
-    assert "| all | 99 of 100 | holds |" in text
+def test_no_trusted_interval_is_no_evidence_of_coverage():
+    assert summary.overall_row(table([case([WARNED])]))[1].startswith("undecided")
+
+
+def test_the_switching_task_does_not_hide_the_others():
+    assert lines([case([COVERS] * 99, switching.TASK), case([MISSES, WARNED])], "| all") == [
+        "| all | 99 of 100 | holds | 100 of 101 | holds |",
+        "| all but switching | 0 of 1 | fails | 1 of 2 | fails |",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("task", "covering", "missing", "verdict"),
+    [
+        ("ward", 0, 8, "holds"),
+        ("ward", 91, 9, "fails"),
+        ("contract", 85, 8, "holds"),
+        ("contract", 84, 0, "fails"),
+        ("contract", 91, 9, "fails"),
+    ],
+)
+def test_the_goals_of_the_hard_tasks(task, covering, missing, verdict):
+    outcomes = [COVERS] * covering + [MISSES] * missing + [WARNED] * (100 - covering - missing)
+    assert lines([case(outcomes, task)], f"| {task} | right")[0].endswith(f"| {verdict} |")
+
+
+@pytest.mark.parametrize(("best", "worst", "verdict"), [(9, 4, "holds"), (8, 5, "fails")])
+def test_the_goals_of_choosing_a_policy(best, worst, verdict):
+    def candidate(truth, listed, episodes):
+        outcomes = [COVERS._replace(in_best=seed < listed) for seed in range(10)]
+        return Case(inventory.TASK, f"{truth}, {episodes}", truth, outcomes, episodes=episodes)
+
+    candidates = [(1, 7), (2, best), (0, worst)]
+    cases = [candidate(*each, episodes) for episodes in (500, 5000) for each in candidates]
+    assert [line.split(" | ")[1:] for line in lines([case([COVERS]), *cases], "| `best`")] == [
+        ["500", f"{best} of 10", f"{verdict} |"],
+        ["5,000", f"{best} of 10", f"{verdict} |"],
+        ["5,000", f"{10 - worst} of 10", f"{verdict} |"],
+    ]
+
+
+@pytest.mark.parametrize("task", decisions.TASKS.values(), ids=decisions.TASKS)
+def test_a_task_has_its_stated_truth(task):
+    returns = simulator.returns(task, task.target, 10 * task.episodes, seed=0)
+    assert abs(returns.mean() - task.truth) < 3.5 * returns.std() / len(returns) ** 0.5
+
+
+@pytest.mark.parametrize("task", decisions.TASKS.values(), ids=decisions.TASKS)
+def test_a_log_has_whole_episodes_and_the_right_probabilities(task):
+    log = simulator.log(task, seed=0)
+    last = log.episode != log.episode.shift(-1)
+    assert last.sum() == task.episodes
+    assert log.terminated.equals(last & (not task.truncates))
+    assert log.truncated.equals(last & task.truncates)
+    assert ("next_obs_0" in log) == task.truncates
+    if task.truncates:
+        assert log.next_obs_0[~last].equals(log.obs_0.shift(-1)[~last].astype(log.obs_0.dtype))
+    np.testing.assert_allclose(log.filter(like="pi_").sum(axis=1), 1)
+    ratio = np.asarray(lj.read_transitions(log, target="pi", behaviour="mu").ratio)
+    assert len(ratio) == len(log)
+    assert abs(ratio.mean() - 1) < 4 * ratio.std() / len(ratio) ** 0.5
+
+
+def test_the_inventorys_values_agree_with_its_simulator():
+    tasks = [inventory.Inventory(level) for level in inventory.LEVELS]
+    values = [inventory.value(task.target) for task in tasks]
+    np.testing.assert_allclose(values, [216.84, 226.98, 230.22, 227.47, 225.38], atol=0.01)
+    returns = simulator.returns(tasks[2], tasks[2].target, 10_000, seed=0)
+    assert abs(returns.mean() - values[2]) < 3.5 * returns.std() / len(returns) ** 0.5
+
+
+def test_each_candidate_gets_its_own_row_of_the_comparison(monkeypatch):
+    def compare(log, *, targets, **options):
+        rows = pd.DataFrame({"value": range(5), "low": -1, "high": 9}, index=list(targets))
+        return SimpleNamespace(table=rows.assign(trusted=rows.value > 0)[::-1], best=["S = 20"])
+
+    monkeypatch.setattr(lj, "compare", compare, raising=False)
+    rows = table(inventory.cases(10, logs=1))
+    assert rows.value.tolist() == [0, 1, 2, 3, 4]
+    assert rows.warned.tolist() == [True, False, False, False, False]
+    assert rows.in_best.tolist() == (rows.truth == rows.truth.max()).tolist()
 
 
 def test_an_endless_interval_does_not_flatten_the_figure():
@@ -100,11 +200,11 @@ def test_icu_sepsis_has_its_known_values():
 @pytest.mark.slow
 def test_the_quick_study_runs_every_task():
     report = ope.run(quick=True)
-    rows, tasks = report.results, {switching.TASK, cart_pole.TASK}
+    rows, tasks = report.results, {switching.TASK, cart_pole.TASK, inventory.TASK, *decisions.TASKS}
     if sepsis.Model.installed() is not None:
         tasks.add(sepsis.TASK)
     assert set(rows.task) == tasks
     assert len(report.figures["intervals"].axes) == len(tasks)
-    known = rows[rows.task != cart_pole.TASK]
+    known = rows[rows.task.isin([switching.TASK, sepsis.TASK])]
     assert (known.warned != known.well_covered).all()
     assert known.covers[known.well_covered].mean() > 0.8

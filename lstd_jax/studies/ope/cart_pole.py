@@ -13,7 +13,7 @@ TASK, GAMMA, STEPS = "cart-pole", 0.99, 50_000
 TARGET_EPSILON = 0.5
 TRUTH = 70.64
 """The target's mean return in 400,000 episodes. Its standard error is 0.04."""
-_MOST_UNCOVERED_LOGS = 3  # No error is asked of these, and each takes ten seconds.
+_MOST_UNCOVERED_LOGS = 3  # No error is asked of these, and each is slow.
 
 
 def controller(epsilon: float) -> lj.policies.Policy:
@@ -56,11 +56,8 @@ def log(epsilon: float, seed: int) -> lj.Transitions:
 
 
 def estimates(data: lj.Transitions) -> tuple[Outcome, Outcome]:
-    """What `evaluate` reports, and its direct estimate, which it would lead with but for ratios."""
-    found = lj.evaluate(data, gamma=GAMMA, target=controller(TARGET_EPSILON))
-    assert found.off_policy is not None
-    direct = found.off_policy.estimates.set_index("estimator").loc["direct"]
-    return (
-        Outcome(found.start_value, *found.interval, not found.off_policy.trusted),
-        Outcome(direct["value"], direct["low"], direct["high"], direct["status"] != "OK"),
-    )
+    """What `evaluate` reports with the importance ratios, and without them."""
+    target = controller(TARGET_EPSILON)
+    with_ratios = lj.evaluate(data, gamma=GAMMA, target=target)
+    without = lj.evaluate(data.replace(ratio=jnp.ones_like(data.ratio)), gamma=GAMMA, target=target)
+    return Outcome.reported(with_ratios), Outcome.reported(without)
