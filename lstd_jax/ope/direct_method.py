@@ -1,7 +1,6 @@
 """The direct method: the fitted value of the start states, and its error."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_error
 from lstd_jax.learners.solve import TOLERANCE
 from lstd_jax.ope.choices import Choices, require_valid
-from lstd_jax.ope.coverage import Gaps, Visits, far_from_data, never_tried
+from lstd_jax.ope.coverage import Visits, far_from_data, never_tried
 from lstd_jax.ope.estimate import (
     CONFIDENCE,
     LEAST_EPISODES,
@@ -28,7 +27,7 @@ from lstd_jax.ope.estimate import (
     segment_sum,
     student_quantile,
 )
-from lstd_jax.ope.fitting import QFit, adjoint, as_observations, problem_of
+from lstd_jax.ope.fitting import HorizonFit, QFit, adjoint, as_observations, horizon_of, problem_of
 from lstd_jax.ope.mistakes import with_known_starts
 from lstd_jax.ope.problem import Problem
 
@@ -37,21 +36,6 @@ LEAST_SUPPORT = 0.9
 _LEAST_SPARSE_SUPPORT = 0.6
 _MOST_AVOIDED = 0.05
 _MOST_SUPPORT = 2
-
-
-class Findings(NamedTuple):
-    """An estimate, with what a report wants to know besides.
-
-    Attributes:
-        influence: What each step adds to the estimate's error.
-        visits: ω at each step: how much of the target's discounted visits it stands for.
-        gaps: Where the target goes that the data do not.
-    """
-
-    estimate: Estimate
-    influence: Float[Array, " rows"]
-    visits: Float[Array, " rows"]
-    gaps: Gaps
 
 
 @one_call()
@@ -63,7 +47,7 @@ def direct(
     This needs no behaviour probabilities. The estimate equals Σ w·ω·r, where the weights ω = ξᵀA⁻ᵀu
     estimate how much more often the target visits each state-action pair than the data do. Its
     variance is that of Σ w·ω·δ, where δ are the TD errors. The interval does not include the bias
-    from features that cannot represent Q.
+    from features that cannot represent Q. With a horizon, ω·δ is summed over the stages.
 
     With tabular or tile features, a state-action pair that is not in the data has the value 0 in
     `q`. So the estimate is divided by its support, which values such pairs like the others, and the
@@ -99,14 +83,14 @@ def direct(
     if starts is None:
         problem = problem._replace(episodes=with_known_starts(problem.episodes, data))
         # Without the target, one compiled program serves every kind of policy.
-        return findings(dataclasses.replace(q, target=None), problem, None, confidence).estimate
+        return findings(dataclasses.replace(q, target=None), problem, None, confidence)
 
     states = as_observations(q, starts).reshape(-1, len(q.summary) - 2)
     if not len(states):
         raise ValueError("starts must hold at least one observation")
     given = _asked_at(q, states)
     require_valid(given.choices, True, "start")
-    return findings(q, problem, given, confidence).estimate
+    return findings(q, problem, given, confidence)
 
 
 @jit
@@ -120,7 +104,7 @@ def _asked_at(q: QFit, states: Array) -> Visits:
 
 
 @jit
-def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array) -> Findings:
+def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array) -> Estimate:
     """`direct`, over the `given` starts or else the episodes' own."""
     episodes, steps, features = problem.episodes, problem.episodes.steps, q.features
     rows, weights = len(steps.weight), jnp.atleast_2d(q.weights)
@@ -137,22 +121,29 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
 
     # If the data are not those of the fit, they stand in for as much weight as the fit had.
     scale = divided(q.summary[0], steps.weight.sum())
-    dual = adjoint(q, jax.grad(mean_at_starts)(jnp.zeros_like(weights)))
-    omega = scale * steps.weight * problem.taken.mean(features, dual, steps.state)
-    value, support = mean_at_starts(weights), (omega * (1 - steps.discount)).sum()
+    start = jax.grad(mean_at_starts)(jnp.zeros_like(weights))
+    value, weight = mean_at_starts(weights), scale * steps.weight
     filling: Array | float = 0
     if q.support_weights is not None:
         support = mean_at_starts(q.support_weights)
         value = filling = divided(value, support)
-        weights, omega = weights - value * q.support_weights, divided(omega, support)
+        weights, weight = weights - value * q.support_weights, divided(weight, support)
 
     fitted = problem.taken.mean(features, weights, steps.state) + filling
-    following = problem.following.mean(features, weights, steps.next_state) + filling
-    errors = episodes.live * td_error(fitted, steps.reward, steps.discount, following)
+    if isinstance(q, HorizonFit):
+        terms = q.stages.influences(features, problem, start, filling)
+        (omega, going, influence), errors = weight * terms[:3], episodes.live * terms[3]
+    else:
+        omega = weight * problem.taken.mean(features, adjoint(q, start), steps.state)
+        following = problem.following.mean(features, weights, steps.next_state) + filling
+        errors = episodes.live * td_error(fitted, steps.reward, steps.discount, following)
+        going, influence = omega * steps.discount, omega * errors
+    if q.support_weights is None:
+        support = (omega - going).sum()
     # A fit draws its own TD errors towards 0, by its leverage on each.
     leverage = _leverage(q, problem)
     noise = divided((errors**2).sum(), (episodes.live * (1 - leverage)).sum())
-    variance = (segment_sum(omega * errors, episodes.stretch, rows) ** 2).sum()
+    variance = (segment_sum(influence, episodes.stretch, rows) ** 2).sum()
     variance = (variance + noise * (leverage * omega**2).sum()) / scale
     stretches = effective_number(segment_sum(omega, episodes.stretch, rows))
 
@@ -166,7 +157,7 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
     freedom = 1 / jnp.maximum(divided(parts, jnp.stack([stretches, draws]) - 1).sum(), 1e-6)
     half_width = student_quantile(confidence, freedom) * jnp.sqrt(total)
 
-    onward = Visits(steps.next_state, problem.following, jnp.maximum(omega, 0) * steps.discount)
+    onward = Visits(steps.next_state, problem.following, jnp.maximum(going, 0))
     visits = jax.tree.map(lambda *each: jnp.concatenate(each), starts, onward)
     if _is_table(q, problem.taken):
         gaps = never_tried(features, problem, visits)
@@ -174,17 +165,15 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
     else:
         gaps = far_from_data(Visits(steps.state, problem.taken, steps.weight), visits)
         # Other data than the fit's get huge weights where they hold what the fit lacked.
-        support = jnp.where(
-            support > _MOST_SUPPORT, divided(jnp.ones_like(support), support), support
-        )
+        support = jnp.where(support > _MOST_SUPPORT, 1 / jnp.maximum(support, 1), support)
         low = 1 - gaps.share.sum() < LEAST_SUPPORT
         support = jnp.minimum(support, 1 - gaps.share.sum())
     low |= support < (LEAST_SUPPORT if q.support_weights is None else _LEAST_SPARSE_SUPPORT)
     # What is not covered may differ from the rest by about as much as the rest varies.
     typical = divided((steps.weight * (fitted - value) ** 2).sum(), steps.weight.sum())
     half_width = jnp.hypot(half_width, (1 - support) * jnp.sqrt(typical))
-    low |= _is_impossible(steps, value, half_width + TOLERANCE * jnp.sqrt(typical))
-    found = estimate(
+    low |= _is_impossible(q, steps, value, half_width + TOLERANCE * jnp.sqrt(typical))
+    return estimate(
         most_severe(q.status, episodes.status, flag(Status.INVALID, ~valid)),
         low | (stretches < LEAST_EPISODES),
         value=value,
@@ -193,15 +182,16 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
         support=support,
         effective_episodes=effective_number(segment_sum(omega, episodes.number, rows)),
     )
-    return Findings(found, omega * errors + (0 if given else spread), omega, gaps)
 
 
-def _is_impossible(steps: TransitionBlock, value: Array, reach: Array) -> Bool[Array, ""]:
+def _is_impossible(q: QFit, steps: TransitionBlock, value: Array, reach: Array) -> Bool[Array, ""]:
     """Whether no path of logged steps is worth anything near `value`.
 
     The equations can have a solution when the target has no value, as when it is unstable.
     """
     reach += (1 - LEAST_SUPPORT) * abs(value)
+    if horizon := horizon_of(q):
+        return abs(value) - reach > horizon * (jnp.sign(value) * steps.reward).max(initial=0)
     # Some step must keep a value up to it, or lift it: v ≤ r + γ·v. Likewise from above.
     live, lost = steps.weight != 0, 1 - steps.discount
     counts = live & ((lost > 0) | (steps.reward != 0))

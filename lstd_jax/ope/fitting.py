@@ -24,17 +24,22 @@ from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.core.user_code import one_call
 from lstd_jax.features.base import FeatureMap, SparseFeatureMap
 from lstd_jax.features.custom import Features, as_features
+from lstd_jax.learners.level import constant_weights
+from lstd_jax.learners.ridge import DefaultRidge
 from lstd_jax.learners.solve import Solution, solve
 from lstd_jax.learners.sums import Sums
 from lstd_jax.linalg.devices import per_device
 from lstd_jax.ope.choices import Choices, Target
 from lstd_jax.ope.estimate import divided
-from lstd_jax.ope.mistakes import status_of_actions
+from lstd_jax.ope.horizon import Stages
+from lstd_jax.ope.mistakes import with_actions_judged
 from lstd_jax.ope.problem import Problem, problem_for
 from lstd_jax.ope.tables import Table, is_large_table
 from lstd_jax.value import raise_unless_ok
 
 _DRAWS = 256
+_MARGIN: Any = {"excess": 10, "shrinkage": 1, "greedy": False}  # About 1e-12 of Σ w·|φ|².
+_ROUNDINGS = 16  # A ridge of this many keeps a rounded Gram matrix positive definite.
 
 
 @stored_as("action-value fit")
@@ -93,6 +98,18 @@ class QFit(Jittable):
         return self
 
 
+@stored_as("finite-horizon action-value fit")
+class HorizonFit(QFit):
+    """The result of `lstdq` with a `horizon`. Its values are those with all of the steps ahead."""
+
+    stages: Stages
+
+
+def horizon_of(q: QFit) -> int | None:
+    """The `horizon` that `lstdq` was given."""
+    return len(q.stages.weights) if isinstance(q, HorizonFit) else None
+
+
 def _expected(q: QFit, choices: Choices, states: Array) -> Float[Array, " rows"]:
     """The expected Q of the choices at each state."""
     weights = jnp.atleast_2d(q.weights)
@@ -114,16 +131,6 @@ def adjoint(q: QFit, start: Float[Array, "actions capacity"]) -> Float[Array, "a
 
     gradient = via_float64(solved, goal.dtype)(q.sums)
     return q.pair_shares * gradient if tabled else gradient.reshape(start.shape)
-
-
-@jit
-def solved_again(q: QFit, features: FeatureMap, ridge: Array) -> QFit:
-    """The fit of another size or ridge, from the same pass over the data."""
-    dtype = q.weights.dtype
-    found = via_float64(solve, dtype)(q.sums, features, ridge, dtype)
-    weights = jnp.where(found.status == Status.OK, found.weights, jnp.nan).reshape(q.weights.shape)
-    solved = dataclasses.replace(q, weights=weights, ridge=found.ridge, status=found.status)
-    return dataclasses.replace(solved, features=features, given_ridge=found.ridge)
 
 
 def as_observations(q: QFit, observations: Numbers) -> Float[Array, "... dim"]:
@@ -152,8 +159,7 @@ def _of_pairs(q: QFit, pairs: Array) -> Array:
 
 @jit
 def _of_states(q: QFit, states: Array) -> Array:
-    if (target := q.target) is None:
-        raise ValueError("the target was given as columns, so it is known only at the log's rows")
+    target: Any = q.target
 
     def mean(draw: Array) -> Array:
         choices = target.at(states, jnp.full(len(states), draw))
@@ -172,6 +178,7 @@ def lstdq(
     *,
     gamma: Numbers,
     num_actions: int | None = None,
+    horizon: int | None = None,
     ridge: Numbers | None = None,
     key: PRNGKeyArray | None = None,
 ) -> QFit:
@@ -191,11 +198,13 @@ def lstdq(
         features: A feature map, or a plain function. With `num_actions`, it maps an observation,
             and each action has its own weights. Otherwise it maps
             `concatenate([observation, action])`.
-        data: Transitions with their `action`, in any order.
+        data: Transitions with their `action`, in any order unless there is a `horizon`.
         target: The policy to evaluate. If it has a `probabilities` method, the next action is
             averaged over. Otherwise it is sampled, as `target(key, observation)`.
         gamma: The discount factor γ.
         num_actions: The number of actions, which count from 0. `None` if they are continuous.
+        horizon: If given, only this many steps of an episode count, and the data must be in time
+            order. Q is found by backward induction, and is that with all of the steps ahead.
         ridge: The L2 regularisation, added to the summed (not averaged) system. `None` chooses it
             as `LSTD` does.
         key: A JAX random key, for sampling the target's actions. By default a fixed one.
@@ -224,16 +233,22 @@ def lstdq(
         Lagoudakis and Parr, *Least-Squares Policy Iteration*, 2003.
     """
     num_actions = None if num_actions is None else count("num_actions", num_actions)
+    horizon = None if horizon is None else count("horizon", horizon)
     gamma, ridge, asked = GAMMA.check(gamma), RIDGE.check(ridge), Target(target, num_actions, key)
-    problem, asked = problem_for(data, asked, gamma)
-    q = fit(as_features(features), problem, ridge, asked, gamma)
-    status = status_of_actions(q.features, problem, q.status)
-    return dataclasses.replace(q, status=status, weights=_if_usable(status, q.weights))
-
-
-@jax.jit
-def _if_usable(status: Array, weights: Array) -> Array:
-    return jnp.where(is_usable(status), weights, jnp.nan)
+    problem, asked = problem_for(data, asked, gamma, horizon)
+    features, dim = as_features(features), problem.episodes.steps.state.shape[1]
+    if problem.taken.actions is not None:
+        dim += problem.taken.actions.shape[-1]
+        if features.dim not in (None, dim):
+            raise ValueError(
+                f"without num_actions, features must map an observation and an action end to end, "
+                f"which have dimension {dim}, but were built for dimension {features.dim}"
+            )
+    features = features.for_dimension(dim)
+    if not (tabled := horizon is None and is_large_table(features, problem)):
+        check_capacity(features, problem.taken.probabilities.shape[1])
+    q = fit_as(features, problem, unrounded(gamma), ridge, tabled, horizon)
+    return with_actions_judged(dataclasses.replace(q, target=asked), problem)
 
 
 def problem_of(q: QFit, data: Transitions) -> Problem:
@@ -243,72 +258,47 @@ def problem_of(q: QFit, data: Transitions) -> Problem:
     as_observations(q, np.zeros((2, require_rows(data).state.shape[1])))
     dtype = q.weights.dtype
     data = jax.tree.map(lambda x: converted(x, dtype) if eqx.is_inexact_array(x) else x, data)
-    return problem_for(data, q.target, q.gamma)[0]
+    return problem_for(data, q.target, q.gamma, horizon_of(q))[0]
 
 
-def fit(
-    features: FeatureMap,
-    problem: Problem,
-    ridge: Any,
-    target: Target | None = None,
-    gamma: Any = None,
-) -> QFit:
-    """`lstdq`, once the target's choices are known. `gamma` is the problem's, before rounding."""
-    dim, taken = problem.episodes.steps.state.shape[1], problem.taken
-    if taken.actions is not None:
-        dim += taken.actions.shape[-1]
-        if features.dim not in (None, dim):
-            raise ValueError(
-                f"without num_actions, features must map an observation and an action end to end, "
-                f"which have dimension {dim}, but were built for dimension {features.dim}"
-            )
-    features = features.for_dimension(dim)
-    if not (tabled := is_large_table(features, problem)):
-        check_capacity(features, taken.probabilities.shape[1])
-    gamma = problem.episodes.gamma if gamma is None else unrounded(gamma)
-    q = fit_as(features, problem, gamma, ridge, tabled=tabled)
-    return dataclasses.replace(q, target=target)
-
-
-@functools.partial(jit, static_argnames="tabled")
+@functools.partial(jit, static_argnames=("tabled", "horizon"))
 @per_device
 def fit_as(
-    features: FeatureMap, problem: Problem, gamma: Any, ridge: Array | None, *, tabled: bool
+    features: FeatureMap, problem: Problem, gamma: Any, ridge: Any, tabled: bool, horizon: Any
 ) -> QFit:
     """The fit, by way of the states' values if it is `tabled`."""
-    episodes = problem.episodes
+    episodes, steps = problem.episodes, problem.episodes.steps
     table = Table.of(features, problem, ridge) if tabled else None
-
-    solver = in_float64(_solved, episodes.steps.state.dtype)
+    solver = in_float64(_solved if horizon is None else _stepped_back, steps.state.dtype)
 
     def solved(reward: Array) -> tuple[Sums, Solution]:
         paid = problem.with_steps(reward=reward)
         if table is None:
-            return solver(features, *_equations_of(paid), gamma, ridge)
-        sums, found = solver(features, *table.equations(paid), gamma, None)
+            return solver(features, _equations_of(paid), gamma, ridge)
+        sums, found = solver(features, table.equations(paid), gamma, None)
         return sums, table.backed_up(found, paid)
 
+    build: Any = QFit
     support_weights = None
-    if isinstance(features, SparseFeatureMap):
-        reward, survival = episodes.steps.reward, episodes.steps.survival
-        leak = via_float64(lambda x: 1 - wide(survival) * x, reward.dtype)(gamma)
-        both = jax.lax.map(solved, jnp.stack([reward, leak]))
+    if horizon is not None:
+        sums, found, support_weights, stages = solver(features, problem, gamma, ridge, horizon)
+        build = functools.partial(HorizonFit, stages=stages)
+    elif isinstance(features, SparseFeatureMap):
+        leak = via_float64(lambda x: 1 - wide(steps.survival) * x, steps.reward.dtype)(gamma)
+        both = jax.lax.map(solved, jnp.stack([steps.reward, leak]))
         sums, found = jax.tree.map(lambda x: x[0], both)
         support_weights = both[1].weights[1].reshape(-1, features.capacity)
     else:
-        sums, found = solved(episodes.steps.reward)
+        sums, found = solved(steps.reward)
 
     valid = RIDGE.holds(ridge) & (table is None or table.fits)
-    status = most_severe(
-        episodes.status, features.status, found.status, flag(Status.INVALID, ~valid)
-    )
+    status = most_severe(episodes.status, features.status, found.status)
     overflowed = is_usable(status) & ~jnp.isfinite(found.weights).all()
-    status = most_severe(status, flag(Status.NONFINITE, overflowed))
-    weights = jnp.where(is_usable(status), found.weights, jnp.nan)
+    status = most_severe(status, flag(Status.INVALID, ~valid), flag(Status.NONFINITE, overflowed))
     numbered = problem.taken.actions is None
-    return QFit(
+    return build(
         features=features,
-        weights=weights.reshape(-1, features.capacity) if numbered else weights,
+        weights=found.weights.reshape(-1, features.capacity) if numbered else found.weights,
         ridge=found.ridge,
         status=status,
         target=None,
@@ -338,14 +328,7 @@ def _equations_of(problem: Problem) -> tuple[Any, Array, Array]:
     return copies, jnp.zeros(len(copies.weight), jnp.int32), jnp.ones_like(copies.weight)[:, None]
 
 
-def _solved(
-    features: FeatureMap,
-    steps: Any,
-    action: Array,
-    shares: Array,
-    gamma: Array,
-    ridge: Array | None,
-) -> tuple[Sums, Solution]:
+def _summed(features: FeatureMap, gamma: Array, steps: Any, action: Array, shares: Array) -> Sums:
     weight, survival = wide((steps.weight, steps.survival))
     steps = dataclasses.replace(steps, weight=weight, discount=survival * gamma)
     groups = Groups.of(steps, action, shares.shape[1])
@@ -353,6 +336,36 @@ def _solved(
     def policy(carry: None, index: Array, *_: Any) -> tuple[None, Array]:
         return None, shares.at[get_at(groups.rows, index)].get(mode="clip").T
 
-    sums, _ = LSTDQ.of(features, groups, gamma).summed(policy, None)
-    dtype, prior = steps.state.dtype, 0.0 if isinstance(features, SparseFeatureMap) else None
+    return LSTDQ.of(features, groups, gamma).summed(policy, None)[0]
+
+
+def _solved(features: FeatureMap, equations: Any, gamma: Any, ridge: Any) -> tuple[Sums, Solution]:
+    sums, dtype = _summed(features, gamma, *equations), equations[0].state.dtype
+    prior = 0.0 if isinstance(features, SparseFeatureMap) else None
     return sums, cast(solve(sums, features, ridge, dtype, prior), dtype)
+
+
+def _stepped_back(features: FeatureMap, problem: Any, gamma: Any, ridge: Any, horizon: int) -> Any:
+    """`_solved` for a horizon, then the support weights and the stages."""
+    steps, sparse = problem.episodes.steps, isinstance(features, SparseFeatureMap)
+    inner, dtype = steps.weight * (problem.episodes.stage < horizon - 1), steps.state.dtype
+    # At γ = 0, A is the Gram matrix. What it loses at any other γ is the cross term.
+    each = jax.lax.map(
+        lambda x: _summed(features, x[1], *_equations_of(problem.with_steps(weight=x[0]))),
+        (jnp.stack([steps.weight, inner, inner]), wide(gamma) * jnp.array([0, 0, 1])),
+    )
+    sums, shape = jax.tree.map(lambda x: x[0], each), (-1, features.capacity)
+    used = jnp.tile(features.in_use, len(sums.vector) // features.capacity)
+    default = DefaultRidge(jax.lax.stop_gradient(sums), used, features.same_units)
+    # One ridge serves every stage, so it is raised before any weights can call for that.
+    ridges = default.raised(**_MARGIN, dtype=dtype) if ridge is None else ridge
+    ridges = used * jnp.maximum(ridges, _ROUNDINGS * default.least)
+    matrices, b = each.transposed * jnp.outer(used, used), (used * sums.vector).reshape(shape)
+    grams, cross = matrices[:2] + jnp.diag(ridges + ~used), (matrices[1] - matrices[2]).T
+    discount = divided((wide(inner) * steps.discount).sum(), wide(inner).sum())
+    one, ahead = constant_weights(sums, features), jnp.cumsum(discount ** jnp.arange(horizon)) - 1
+    stages = Stages.of(grams, cross, b, sparse * ridges * one, ahead, dtype)
+    status = solve(sums, features, ridge, dtype, 0.0 if sparse else None).status
+    support = (one.reshape(shape) - stages.missing[0]).astype(dtype) if sparse else None
+    found = Solution(stages.weights[0].ravel(), ridges.max().astype(dtype), status)
+    return sums, found, support, stages

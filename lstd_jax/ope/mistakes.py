@@ -1,15 +1,17 @@
 """Signs that the data or the features are not what the user meant them to be."""
 
+import dataclasses
 import warnings
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
 from lstd_jax.core.arguments import is_concrete
 from lstd_jax.core.jit import jit
 from lstd_jax.core.order import Need, require_order, sample
-from lstd_jax.core.status import Status, flag, most_severe
+from lstd_jax.core.status import Status, flag, is_usable, most_severe
 from lstd_jax.core.transitions import Transitions, require_rows
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.ope.problem import Episodes, Problem
@@ -39,9 +41,9 @@ def _judged(episodes: Episodes, in_order: Bool[Array, ""]) -> tuple[Array, Array
     return most_severe(episodes.status, flag(Status.INVALID, masked | ~in_order)), masked
 
 
-def status_of_actions(features: FeatureMap, problem: Problem, status: Array) -> Int[Array, ""]:
-    """A fit's `status`, with what the logged actions add to it."""
-    status, ignored, from_one = _of_actions(features, problem, status)
+def with_actions_judged(q: Any, problem: Problem) -> Any:
+    """A fit, with what the logged actions add to its status, and NaN weights if it is unusable."""
+    status, weights, ignored, from_one = _of_actions(q.features, problem, q.status, q.weights)
     if is_concrete(ignored) and ignored:
         raise ValueError(
             "the features do not depend on the action, so the fit cannot tell the target from the "
@@ -53,14 +55,14 @@ def status_of_actions(features: FeatureMap, problem: Problem, status: Array) -> 
             "like the target's probabilities, so subtract 1 if yours are numbered from 1.",
             stacklevel=4,
         )
-    return status
+    return dataclasses.replace(q, status=status, weights=weights)
 
 
 @jit
-def _of_actions(features: FeatureMap, problem: Problem, status: Array) -> tuple[Array, ...]:
+def _of_actions(features: FeatureMap, problem: Problem, status: Array, weights: Array) -> Any:
     ignored, from_one = _ignores_actions(features, problem), _lacks_action_zero(problem)
-    flags = flag(Status.INVALID, ignored), flag(Status.LOW_SUPPORT, from_one)
-    return most_severe(status, *flags), ignored, from_one
+    status = most_severe(status, flag(Status.INVALID, ignored), flag(Status.LOW_SUPPORT, from_one))
+    return status, jnp.where(is_usable(status), weights, jnp.nan), ignored, from_one
 
 
 def _lacks_action_zero(problem: Problem) -> Bool[Array, ""]:

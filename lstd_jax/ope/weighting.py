@@ -1,13 +1,12 @@
 """Estimators that weight each step by the product of its episode's ratios so far."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from lstd_jax.core.arguments import Numbers, is_traced
+from lstd_jax.core.arguments import Numbers, count, is_traced
+from lstd_jax.core.episodes import positions
 from lstd_jax.core.jit import jit
 from lstd_jax.core.settings import GAMMA
 from lstd_jax.core.status import Status, flag, is_usable, most_severe
@@ -25,7 +24,7 @@ from lstd_jax.ope.estimate import (
     segment_sum,
     student_quantile,
 )
-from lstd_jax.ope.fitting import QFit, fit_as, problem_of
+from lstd_jax.ope.fitting import HorizonFit, QFit, fit_as, horizon_of, problem_of
 from lstd_jax.ope.mistakes import is_unlike_target, with_known_starts
 from lstd_jax.ope.problem import Episodes, Problem, checked_rows
 
@@ -36,7 +35,7 @@ Rows = Float[Array, " rows"]
 
 
 def importance_sampling(
-    data: Transitions, *, gamma: Numbers, confidence: Numbers = 0.95
+    data: Transitions, *, gamma: Numbers, horizon: int | None = None, confidence: Numbers = 0.95
 ) -> Estimate:
     """Estimate a target policy's value by self-normalised per-decision importance sampling.
 
@@ -51,6 +50,7 @@ def importance_sampling(
         data: Episodes in time order, with the target's importance ratios in `ratio`. An episode's
             weight is that of its first transition.
         gamma: The discount factor γ.
+        horizon: If given, only this many steps of an episode count.
         confidence: The confidence level of the interval.
 
     Returns:
@@ -70,16 +70,12 @@ def importance_sampling(
         Precup, Sutton and Singh, *Eligibility Traces for Off-Policy Policy Evaluation*, 2000.
     """
     gamma, confidence = GAMMA.check(gamma), CONFIDENCE.check(confidence)
-    episodes = with_known_starts(_episodes_of(checked_rows(data), gamma), data)
-    return _of_rewards(episodes, confidence)
+    horizon = None if horizon is None else count("horizon", horizon)
+    episodes = with_known_starts(_episodes_of(checked_rows(data), gamma, horizon), data)
+    return weighted(episodes, episodes.steps.reward, None, confidence)
 
 
-_episodes_of = jax.jit(Episodes.of)
-
-
-@jax.jit
-def _of_rewards(episodes: Episodes, confidence: Array) -> Estimate:
-    return weighted(episodes, episodes.steps.reward, None, confidence)[0]
+_episodes_of = jax.jit(Episodes.of, static_argnames="horizon")
 
 
 @one_call()
@@ -89,7 +85,7 @@ def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> 
         mean V(s₀) + Σₜ γᵗ · Σₑ Wₑₜ·δₑₜ / Σₑ Wₑₜ        where δ = r + γV(s′) − Q(s, a)
 
     This is the weighted doubly robust estimator, with W as in `importance_sampling`. Poor features
-    increase its variance, not its bias.
+    increase its variance, not its bias. If `q` has a horizon, each step uses its own stage's Q.
 
     The correction needs episodes that `q` was not fitted to. So if `q` was fitted to `data`, it is
     cross-fitted: the episodes are split into five folds, or two if there are plenty of data, and
@@ -125,7 +121,7 @@ def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> 
     """
     problem = problem_of(q, data)
     problem = problem._replace(episodes=with_known_starts(problem.episodes, data))
-    found, _, forgotten = corrected(q, problem, CONFIDENCE.check(confidence))
+    found, forgotten = corrected(q, problem, CONFIDENCE.check(confidence))
     if not is_traced(forgotten) and np.asarray(forgotten):
         raise ValueError(
             "every ratio in data is 1, but the target does not act as the data do. Give "
@@ -134,28 +130,21 @@ def doubly_robust(q: QFit, data: Transitions, *, confidence: Numbers = 0.95) -> 
     return found
 
 
-@functools.partial(jit, static_argnames="by_ratio")
-def corrected(
-    q: QFit, problem: Problem, confidence: Array, *, by_ratio: bool = False
-) -> tuple[Estimate, Rows, Array]:
-    """`doubly_robust`, each episode's influence on it, and whether ratios were left out.
-
-    If `by_ratio`, `q` was fitted with each step weighted by its ratio, and refits are too.
-    """
+@jit
+def corrected(q: QFit, problem: Problem, confidence: Array) -> tuple[Estimate, Array]:
+    """`doubly_robust`, and whether ratios were left out."""
     episodes, steps = problem.episodes, problem.episodes.steps
     # With data to spare, half of them fit nearly as well as four fifths, at a quarter of the cost.
     plenty = episodes.live.sum() >= _PLENTY * q.weights.size
     folds = jnp.where(plenty & (episodes.first.sum() >= _PLENTY), 2, _FOLDS)
     # Plain turns would fall in step with any pattern in the log, such as every other episode cut.
     fold = (episodes.number + jax.lax.population_count(episodes.number // folds)) % folds
-    fitted = problem.with_steps(weight=steps.weight * steps.ratio) if by_ratio else problem
+    tabled, horizon = q.pair_shares is not None, horizon_of(q)
 
     def refitted() -> Array:
         def without(values: Array, left_out: Array) -> Array:
-            others = problem.with_steps(weight=fitted.episodes.steps.weight * (fold != left_out))
-            refit = fit_as(
-                q.features, others, q.gamma, q.given_ridge, tabled=q.pair_shares is not None
-            )
+            others = problem.with_steps(weight=steps.weight * (fold != left_out))
+            refit = fit_as(q.features, others, q.gamma, q.given_ridge, tabled, horizon)
             mine = (fold == left_out) & is_usable(refit.status)
             return jnp.where(mine, values_of(refit, problem), values)
 
@@ -167,7 +156,7 @@ def corrected(
         return jax.lax.scan(step, constant, jnp.arange(_FOLDS))[0]
 
     sizes = jnp.sqrt(steps.weight.sum()) * 1e-3 + 1e-5 * abs(q.summary)
-    own = (abs(q.summary - fitted.episodes.summary) <= sizes).all()
+    own = (abs(q.summary - episodes.summary) <= sizes).all()
     taken, here, following = when(own, refitted, values_of(q, problem))
 
     # With the right ratios, the actions taken are on average as good as the target's.
@@ -176,25 +165,23 @@ def corrected(
     mismatched = abs(gains.sum()) > 5 * jnp.sqrt((gains**2).sum()) + rounding
     unlike = is_unlike_target(problem, drawn=q.target is None or q.target.is_drawn)
     forgotten = (mismatched | unlike) & (steps.ratio == episodes.live).all()
-    status = most_severe(
-        episodes.status,
-        q.status,
-        flag(Status.INVALID, forgotten),
-        flag(Status.LOW_SUPPORT, mismatched),
-    )
+    flags = flag(Status.INVALID, forgotten), flag(Status.LOW_SUPPORT, mismatched)
+    status = most_severe(episodes.status, q.status, *flags)
     errors = td_error(taken, steps.reward, steps.discount, following)
-    return *weighted(episodes._replace(status=status), errors, here, confidence), forgotten
+    return weighted(episodes._replace(status=status), errors, here, confidence), forgotten
 
 
 def values_of(q: QFit, problem: Problem) -> Float[Array, "3 rows"]:
     """Q(s, a), V(s) and V(s′). A pair that was never tried gets a typical value."""
-    steps, weights = problem.episodes.steps, jnp.atleast_2d(q.weights)
-    filling: Array | float = 0
-    if q.support_weights is not None:
-        filling = _typical_value(problem)
-        weights -= filling * q.support_weights
+    steps, stage = problem.episodes.steps, problem.episodes.stage
+    filling = 0 if q.support_weights is None else _typical_value(problem)
     states = steps.state, steps.state, steps.next_state
     choices = problem.taken, problem.here, problem.following
+    if isinstance(q, HorizonFit):
+        each = zip((stage, stage, stage + 1), choices, states, strict=True)
+        return jnp.stack([q.stages.values(q.features, filling, *rows) for rows in each])
+    weights = jnp.atleast_2d(q.weights)
+    weights = weights if q.support_weights is None else weights - filling * q.support_weights
     values = [x.mean(q.features, weights, s) for x, s in zip(choices, states, strict=True)]
     return jnp.stack(values) + filling
 
@@ -204,11 +191,10 @@ def _typical_value(problem: Problem) -> Array:
     return divided((steps.weight * steps.reward).sum(), (steps.weight * (1 - steps.discount)).sum())
 
 
-def weighted(
-    episodes: Episodes, terms: Rows, baseline: Rows | None, confidence: Array
-) -> tuple[Estimate, Rows]:
-    """The mean `baseline` at the starts plus the weighted sum of `terms`, and its influences."""
-    steps, time, number = episodes.steps, episodes.time, episodes.number
+@jax.jit
+def weighted(episodes: Episodes, terms: Rows, baseline: Rows | None, confidence: Array) -> Estimate:
+    """The mean `baseline` at the starts plus the weighted sum of `terms`."""
+    steps, time, number = episodes.steps, positions(episodes.first, episodes.live), episodes.number
     rows, start = len(time), episodes.starts * steps.weight
     start = divided(start, start.sum())
     # The product of the ratios is the eligibility trace of a feature that marks the starts.
@@ -217,15 +203,13 @@ def weighted(
     product = eligibility_traces(start[:, None], decay, onward, jnp.zeros(1, start.dtype))[0]
     before = episodes.live * (start + episodes.continues * jnp.roll(product[:, 0], 1))
     after, survival = before * steps.ratio, steps.survival
+    columns = jnp.column_stack([before, after * survival, after * (1 - survival), after * terms])
     powers = episodes.gamma ** jnp.arange(rows, dtype=start.dtype)
 
     def total(counts: Rows) -> tuple[Array, tuple[Array, ...]]:
         """The estimate, if each episode counted this many times."""
-        count = counts[number]
-        columns = jnp.column_stack(
-            [before, after * survival, after * (1 - survival), after * terms]
-        )
-        arriving, going, ending, paid = segment_sum(count[:, None] * columns, time, rows).T
+        times = counts[number]
+        arriving, going, ending, paid = segment_sum(times[:, None] * columns, time, rows).T
         # Truncated episodes hand their weight to those that go on.
         # The derivative squares the divisor, which discounts can make tiny, so it is scaled first.
         reached = arriving[1:] > jnp.finfo(start.dtype).tiny ** 0.75
@@ -237,12 +221,11 @@ def weighted(
         share = powers * divided(handed, handed * going + jnp.cumsum(handed * ending))
         is_last = jnp.append(going[1:] + ending[1:], 0) == 0
         correction, unseen = (share * paid).sum(), episodes.gamma * (is_last * share * going).sum()
-        base = 0 if baseline is None else divided(start * count, (start * count).sum()) * baseline
+        base = 0 if baseline is None else divided(start * times, (start * times).sum()) * baseline
         return jnp.sum(base) + correction, (correction, unseen, handed, share)
 
-    (value, (correction, unseen, handed, share)), influence = jax.value_and_grad(
-        total, has_aux=True
-    )(jnp.ones(rows, start.dtype))
+    (value, parts), influence = jax.value_and_grad(total, has_aux=True)(jnp.ones_like(start))
+    correction, unseen, handed, share = parts
     # A path of the target ends once, so without normalising these sum to about 1.
     ends = after * (1 - steps.discount)
     mass = segment_sum((powers * handed)[time] * ends, number, rows)
@@ -255,7 +238,7 @@ def weighted(
     reach = student_quantile(confidence, effective - 1) * error + unseen * abs(correction)
     low = abs(mass.sum() + unseen - 1) > jnp.minimum(0.05 + 3 * luck, 0.5)
     low |= unseen > (_MOST_UNSEEN if baseline is None else _MOST_BOOTSTRAPPED)
-    found = estimate(
+    return estimate(
         most_severe(episodes.status, flag(Status.INVALID, ~CONFIDENCE.holds(confidence))),
         low | (effective < LEAST_EPISODES),
         value=value,
@@ -264,4 +247,3 @@ def weighted(
         support=support,
         effective_episodes=effective,
     )
-    return found, influence
