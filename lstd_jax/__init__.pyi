@@ -13,6 +13,7 @@ from .core.status import Status as Status
 from .core.transitions import Transitions as Transitions
 from .data.gymnasium import collect as collect
 from .data.rollout import rollout as rollout
+from .evaluation import compare as compare
 from .evaluation import evaluate as evaluate
 from .io.logs import read_transitions as read_transitions
 from .io.storage import load as load

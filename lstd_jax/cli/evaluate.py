@@ -30,7 +30,8 @@ def command(
     ],
     gamma: Annotated[float, typer.Option(metavar="G", help="The discount factor, 0 to 1.")],
     target: Annotated[
-        list[str] | None, _vector("A target policy's probability of each action, to evaluate it")
+        list[str] | None,
+        _vector("A target policy's probability of each action, or the action that it chooses"),
     ] = None,
     behaviour: Annotated[
         str | None,
@@ -40,6 +41,10 @@ def command(
             metavar="COLUMN",
             help="The behaviour (logging) policy's probability of the logged action.",
         ),
+    ] = None,
+    horizon: Annotated[
+        int | None,
+        typer.Option(metavar="STEPS", help="Only this many steps of an episode count."),
     ] = None,
     ratio: Annotated[
         str | None, _one("The importance ratio of the logged action: target over behaviour")
@@ -61,7 +66,7 @@ def command(
         ),
     ] = None,
     time_limit: Annotated[
-        int | None, typer.Option(metavar="STEPS", help="Episodes this long are truncated.")
+        int | None, typer.Option(metavar="STEPS", help="Episodes this long were only cut off.")
     ] = None,
     axes: Annotated[
         str | None,
@@ -109,20 +114,25 @@ def command(
     Columns with the usual names are found automatically. To say that there is no such column, give
     an empty name, as in --step ''.
     """
-    asked = {name: x for name, x in locals().items() if name not in ("log", "out", "float32")}
-    asked = {name: False if x in ("", [""]) else x for name, x in asked.items()}
+    options, figures, files = dict(locals()), ["values", "held_out"], ["values.csv", "value.npz"]
+    if target or ratio:
+        figures, files = ["values", "estimates", "coverage"], [*files, "estimates.csv", "gaps.csv"]
+    run("evaluate", result_names(figures, files), **options)
+
+
+def run(
+    function: str, written: set[str], log: Path, out: Path | None, float32: bool, **options: Any
+) -> None:
+    """Call a function of `lstd_jax.evaluation` on the log, and write the files that it makes."""
+    asked = {name: False if x in ("", [""]) else x for name, x in options.items()}
 
     def work() -> "Report":
-        from lstd_jax.evaluation import evaluate
+        from lstd_jax import evaluation
 
-        return evaluate(log, **asked)
+        return getattr(evaluation, function)(log, **asked)
 
     source = log.expanduser().resolve()
     folder = (out or RESULTS / source.stem).expanduser()
-    figures, files = ["values", "held_out"], ["values.csv", "value.npz"]
-    if target or ratio:
-        figures, files = ["values", "estimates", "coverage"], [*files, "estimates.csv", "gaps.csv"]
-    written = result_names(figures, files)
     # Even if the log is a result of ours.
     if source in [(folder / name).resolve() for name in written]:
         raise ValueError(f"the results would replace the log {log}; choose another --out")

@@ -1,85 +1,91 @@
-"""The value of the policy that made a log, judged by the log's own returns."""
+"""The report on the policy that made a log."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from lstd_jax.core.status import Status
-from lstd_jax.evaluation import candidates, checks, doubts, episodes, figures, summary
-from lstd_jax.evaluation.estimate import start_value
-from lstd_jax.evaluation.fitting import Family, Fit
+from lstd_jax.evaluation import summary
+from lstd_jax.evaluation.reading import Reading
 from lstd_jax.evaluation.result import Evaluation, of_values
-from lstd_jax.evaluation.search import compare
-from lstd_jax.io.logs import Log
+from lstd_jax.io.logs.table import shown
+from lstd_jax.io.report import markdown_table
+from lstd_jax.ope import logged_checks as checks
+from lstd_jax.ope.fitted import Fitted
+from lstd_jax.ope.limits import limits
+from lstd_jax.ope.logged import logged_value
+from lstd_jax.ope.model import Model
+from lstd_jax.plots import reports as figures
+from lstd_jax.selection.choosing import for_logged_policy, plain
+from lstd_jax.selection.families import Table, label, smooth_families
 
-_ATTEMPTS = 10
 
-
-def evaluate(read: Log, gamma: float, features: Any, random: np.random.Generator) -> Evaluation:
+def report(read: Reading, features: Any, random: np.random.Generator) -> Evaluation:
     """Choose among the `features`, or else our own, fit the best and test it."""
-    fields = read.fields
-    returns, piece = episodes.Returns.of(fields, gamma), episodes.pieces(fields["first"])
-    fitted, held = episodes.split(piece, random)
-    if features is None:
-        families = candidates.families(fields, gamma, random)
-    else:
-        families = candidates.given(features, fields, gamma)
-    found = compare(families, returns, piece, fitted=fitted, held=held)
-    # Where a constant is exact, the held-out errors differ only by the bias of the ridges.
-    constant = episodes.has_constant_returns(fields, gamma) and features is None
-    ranking = found.table.sort_values(["size", "ridge_per_row"]) if constant else found.ranking
-    choice, fit = _fit_best(families, ranking, episodes.units(fields, gamma), random)
-
-    value = fit.values(np.arange(len(piece)))
-    completed = returns.completed(lambda cuts: fit.values(cuts, "next_state"))
-    start = start_value(fields, returns, fit, value=value, completed=completed, error=found.error)
-    verdict, shown = checks.against_a_constant(found, fit, value, random, constant=constant)
+    log, steps = read.log, read.steps
+    own = [*filter(None, [read.table]), *smooth_families(steps.state, random)]
+    next_value = Fitted(steps, plain(own[0])).model().next_values
+    found = for_logged_policy(own, features, steps, next_value, random)
+    fitted = Fitted(steps, found.candidates[found.best])
+    model, (family, size, ridge, decay) = fitted.model(), fitted.candidate
+    weights, value, next_value = fitted.values(model)
+    logged, completed = logged_value(model), steps.completed(next_value)
+    cells = family.cells(steps.state) if isinstance(family, Table) else None
+    coordinates = dict(zip(map(shown, log.dimensions), steps.state.T, strict=True))
+    verdict, holds = "", True
+    if isinstance(model, Model):
+        verdict, holds = checks.against_a_constant(found, model, random)
+    weak = (
+        f"Episodes are cut off so soon that {steps.remaining.mean():.0%} of each return is a "
+        "fitted value, so the held-out error is a weak test."
+    )
     possible = [
-        *read.remarks.warnings,
-        *doubts.of_log(fields, returns, families, gamma),
-        doubts.of_held_out_error(returns),
-        *start.doubts,
-        checks.change_of_policy(fields, fit, value, completed, random),
-        checks.contradiction(read, fit, value, completed, start),
-        None if shown else verdict,
-    ]
-    reasons = [reason for reason in possible if reason]
-
-    results = found.table.drop(columns="family").assign(chosen=found.table.index == choice.name)
-    # Last, so that the columns before it keep their places.
-    results["fitted_rows"] = results.pop("fitted_rows")
-    notes = [
-        f"Candidates were scored on {len(held):,} held-out rows, and the chosen one was then "
-        "fitted to all rows. Held-out errors include the randomness of the returns themselves.",
-        *([verdict] if shown else []),
-    ]
-    means = value[fields["first"]].mean(), completed[fields["first"]].mean()
-    return Evaluation(
-        results=results.reset_index(drop=True),
-        summary=summary.write(
-            read, found, choice, fit, start, means, warnings=reasons, notes=notes
+        *limits(steps, read.table),
+        weak if steps.remaining.mean() > 0.5 else None,
+        *logged.doubts,
+        checks.change_of_policy(steps, log.fields, cells, value, completed, random),
+        checks.contradiction(
+            steps, coordinates if cells is None else {}, value, completed, logged.estimate
         ),
-        figures={"values": figures.values(read, value), "held_out": figures.held_out(found)},
-        **of_values(fields, value, fit.family.exported(fit.value)),
-        start_value=start.value,
-        interval=start.interval,
+        verdict * (not holds),
+    ]
+    reasons = [x for x in possible if x]
+
+    chosen = f"{label(family.kind, family.scale)}, size {size}, trace decay {decay:g}"
+    results = [
+        ("Start-state value", summary.with_interval(logged.estimate)),
+        ("Mean return from the start states", f"{completed[steps.first].mean():.5g}"),
+        ("Mean fitted value of the start states", f"{value[steps.first].mean():.5g}"),
+        ("Held-out error (RMSE against returns)", f"{found.error:.4g}"),
+        ("Held-out error of a constant", f"{found.constant_error:.4g}"),
+        (f"Chosen from {len(found.table)} candidates", f"{chosen}, ridge {ridge:g} per row"),
+    ]
+    paragraphs = [
+        *summary.as_warnings(reasons),
+        summary.what_counts(read),
+        markdown_table(["Result", "Value"], results),
+        logged.method,
+        f"Candidates were scored on {len(found.goal):,} held-out rows, and the chosen one was then "
+        "fitted to all rows. Held-out errors include the randomness of the returns themselves."
+        + f" {verdict}"
+        * (holds and bool(verdict)),
+    ]
+    if cells is not None:
+        visits = np.bincount(cells)[:size]
+        paragraphs.append(
+            f"The table has {size:,} states, of which {(visits < 10).sum():,} were visited under "
+            "10 times. A state seen only as terminal is worth 0. The log says nothing of any other "
+            f"state: the value function gives each the typical value, {weights[-1]:.4g}."
+        )
+    states = log.named(steps.state)
+    table = found.table.assign(chosen=found.table.index == found.best)
+    return Evaluation(
+        results=table.sort_values("held_out_rmse", kind="stable", ignore_index=True),
+        summary=summary.page("Value of the logged policy", read, paragraphs),
+        figures={"values": figures.values(states, value), "held_out": figures.held_out(found)},
+        **of_values(read, value, family.exported(weights)),
+        start_value=logged.estimate.value,
+        interval=logged.estimate.interval(),
         error=found.error,
         constant_error=found.constant_error,
         warnings=tuple(reasons),
     )
-
-
-def _fit_best(
-    families: Sequence[Family], ranking: pd.DataFrame, unit: np.ndarray, random: np.random.Generator
-) -> tuple[Any, Fit]:
-    """The first candidate that succeeds on all rows, with its row of the ranking."""
-    unit = random.permutation(unit[-1] + 1)[unit]
-    for _, choice in ranking[:_ATTEMPTS].iterrows():
-        family, ridge = families[choice["family"]], choice["ridge_per_row"] * len(unit)
-        fit = Fit(family, family.learner(choice["trace_decay"], choice["size"], ridge), unit)
-        if int(fit.value.status) == Status.OK:
-            break
-    fit.value.check()
-    return choice, fit

@@ -1,15 +1,14 @@
-"""What `evaluate` gives back."""
+"""What `evaluate` and `compare` give back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lstd_jax.io.logs.episodes import Fields
-from lstd_jax.io.report import Report
+from lstd_jax.evaluation.reading import Reading
+from lstd_jax.io.report import Report, as_csv
 from lstd_jax.io.storage import save
 from lstd_jax.value import ValueFunction
 
@@ -19,7 +18,7 @@ class OffPolicy:
     """What `evaluate` found of a target policy, besides its value.
 
     Attributes:
-        trusted: Whether the log supports the estimate. If not, the warnings say why.
+        trusted: Whether the interval can be relied on to cover. If not, the warnings say why.
         estimator: Which of the `estimates` is the start value.
         estimates: For each estimator, its `value`, `low`, `high`, `standard_error`, `support`,
             `effective_episodes` and `status`.
@@ -56,7 +55,9 @@ class Evaluation(Report):
         error: The root-mean-square difference between values and held-out returns. A target has
             no returns in the log, so its error is the root-mean-square TD error.
         constant_error: The same for a constant.
-        warnings: The reasons for doubt, which are in the summary too.
+        warnings: The statistical reasons for doubt, which are in the summary too.
+        notes: What may have gone wrong in reading the log.
+        horizon: The number of steps that count, as given or as found in the log, or `None`.
         dimensions: A name for each dimension of the states that `value` takes.
         actions: The name of each action by its number, if the log named them.
         off_policy: For a target, the verdict, the gain over the logged policy and the diagnostics.
@@ -72,28 +73,59 @@ class Evaluation(Report):
     error: float
     constant_error: float
     warnings: tuple[str, ...]
-    dimensions: Sequence[str] = ()
-    actions: Sequence[str] = ()
+    notes: tuple[str, ...]
+    horizon: int | None
+    dimensions: Sequence[str]
+    actions: Sequence[str]
     off_policy: OffPolicy | None = None
 
     def __repr__(self) -> str:
         return self.summary
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Report):
+    """What `compare` found. `write(folder)` saves all of it.
+
+    Attributes:
+        table: A row for each target, by name: its `value` from `low` to `high`, its `gain` over the
+            logged policy from `gain_low` to `gain_high`, and whether these are `trusted`.
+        best: The names that cannot be ruled out as the best, at 95%, by falling value. A target
+            that is not trusted is never ruled out, and rules out no other.
+        differences: For each pair of a `target` and a `rival`, the `difference` of their values
+            from `low` to `high`, and whether both are `trusted`.
+        logged_value: The start value of the policy that made the log.
+        warnings: The statistical reasons for doubt, which are in the summary too.
+        notes: What may have gone wrong in reading the log.
+        horizon: The number of steps that count, as given or as found in the log, or `None`.
+        results: The table, with the names as a column.
+        summary: All this in Markdown, with how the log was read.
+        figures: Matplotlib figures, by name.
+    """
+
+    table: pd.DataFrame
+    best: list[str]
+    differences: pd.DataFrame
+    logged_value: float
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    horizon: int | None
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
 def of_values(
-    fields: Fields,
+    read: Reading,
     value: np.ndarray,
     function: ValueFunction,
     tables: Mapping[str, pd.DataFrame] = {},
 ) -> dict[str, Any]:
-    """An evaluation's `value`, `values` and `files`, given each row's value and further tables."""
-    columns = {"episode": np.cumsum(fields["first"]) - 1, "reward": fields["reward"]}
-    values = pd.DataFrame({"row": fields["row"], **columns, "value": value})
+    """What every evaluation has, given each row's value and any further tables."""
+    log, columns = read.log, {"episode": read.steps.episode, "reward": read.steps.reward}
+    values = pd.DataFrame({"row": log.fields["row"], **columns, "value": value})
     values = values.sort_values("row", ignore_index=True)
-
-    def as_csv(table: pd.DataFrame) -> Callable[[Path], object]:
-        return lambda path: table.to_csv(path, index=False)
-
     files = {f"{name}.csv": as_csv(x) for name, x in {"values": values, **tables}.items()}
     files["value.npz"] = lambda path: save(path, function)
-    return {"value": function, "values": values, "files": files}
+    named = {"dimensions": log.dimensions, "actions": log.actions, "horizon": read.horizon}
+    return dict(value=function, values=values, files=files, notes=(*log.remarks.warnings,), **named)

@@ -1,91 +1,68 @@
-"""An evaluation in words. Whatever came from the user's log goes into code spans."""
+"""What all summaries say. Whatever came from the user's log goes into code spans."""
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from lstd_jax.evaluation.candidates import label
-from lstd_jax.evaluation.estimate import Estimate
-from lstd_jax.evaluation.fitting import Fit
-from lstd_jax.evaluation.search import Search
-from lstd_jax.evaluation.table import Table
+from lstd_jax.evaluation.reading import Reading
 from lstd_jax.io.logs import Log
+from lstd_jax.io.logs.names import option
 from lstd_jax.io.logs.table import listed
 from lstd_jax.io.markup import code_span
-from lstd_jax.io.report import markdown_table
+from lstd_jax.ope.linearised import Linearised
 
 # A name in a remark, as `shown` quotes it. An apostrophe within a word opens nothing.
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _ESCAPED = re.compile(r"\\([\\'])")
 
 
-def write(
-    log: Log,
-    found: Search,
-    choice: Any,
-    fit: Fit,
-    start: Estimate,
-    means: tuple[float, float],
-    *,
-    warnings: Sequence[str],
-    notes: Sequence[str],
-) -> str:
-    """The Markdown for `summary.md`. `means` are the start states' mean value and return."""
-    chosen = (
-        f"{label(choice['features'], choice['scale'])}, size {choice['size']}, "
-        f"trace decay {choice['trace_decay']:g}, ridge {float(fit.value.ridge):.3g}"
-    )
-    results = [
-        ("Start-state value", with_interval(start.value, start.interval)),
-        ("Mean return from the start states", f"{means[1]:.5g}"),
-        ("Mean fitted value of the start states", f"{means[0]:.5g}"),
-        ("Held-out error (RMSE against returns)", f"{found.error:.4g}"),
-        ("Held-out error of a constant", f"{found.constant_error:.4g}"),
-        (f"Chosen from {len(found.table)} candidates", chosen),
-    ]
-    paragraphs = [
-        f"# Value of the logged policy at γ = {fit.family.gamma:g}",
-        *as_warnings(warnings),
-        markdown_table(["Result", "Value"], results),
-        start.method,
-        " ".join(notes),
-        *([_table(fit.family, fit)] if isinstance(fit.family, Table) else []),
-        *what_was_read(log),
-    ]
-    return "\n\n".join(paragraphs) + "\n"
-
-
-def with_interval(value: Any, interval: tuple[Any, Any]) -> str:
-    """An estimate and its 95% interval."""
-    return f"{value:.5g} (95% interval {interval[0]:.5g} to {interval[1]:.5g})"
-
-
-def as_warnings(warnings: Sequence[str]) -> list[str]:
-    """A paragraph for each."""
-    return [f"**Warning:** {protected(warning)}" for warning in warnings]
-
-
-def what_was_read(log: Log) -> list[str]:
-    """The paragraphs of the section that says how the log was understood."""
+def page(title: str, read: Reading, paragraphs: Sequence[str]) -> str:
+    """The Markdown for `summary.md`: the paragraphs that apply, and then how the log was read."""
+    log = read.log
     roles = [
         f"- {role.replace('_', ' ')}: {protected(listed(names))}"
         for role, names in log.columns.items()
         if names
     ]
     roles += [f"- actions, in order: {protected(listed(log.actions))}"] if log.actions else []
-    return ["## What was read", _counts(log), "\n".join(roles), *map(protected, log.remarks.notes)]
+    parts = [
+        f"# {title} at γ = {read.gamma:g}",
+        *paragraphs,
+        "## What was read",
+        *(f"**Check:** {protected(x)}" for x in log.remarks.warnings),
+        _counts(log),
+        "\n".join(roles),
+        *map(protected, log.remarks.notes),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _table(table: Table, fit: Fit) -> str:
-    visits = np.bincount(table.fields["state"][:, 0].astype(int))[: len(table.states)]
-    other = table.offset + np.asarray(fit.value.weights)[len(table.states)]
-    return (
-        f"The table has {len(visits):,} states, of which {(visits < 10).sum():,} were visited "
-        "under 10 times. A state seen only as terminal is worth 0. The log says nothing of any "
-        f"other state: the value function gives each the typical value, {other:.4g}."
-    )
+def what_counts(read: Reading) -> str:
+    """Which rewards a value includes, and whether the log may have been misread."""
+    sentences = []
+    if read.horizon:
+        sentences.append(f"Only the first {read.horizon:,} steps of an episode count.")
+    if read.is_found:
+        sentences.append(
+            "That horizon was found in the log, where all episodes that reach it terminate. Only "
+            f"if rewards would have gone on, use {option('time_limit', str(read.horizon))}."
+        )
+    if not read.horizon and read.steps.remaining.any():
+        sentences.append("Values include what would have followed where an episode was cut off.")
+    if read.log.remarks.warnings:
+        sentences.append("There is something to check in how the log was read, at the end.")
+    return " ".join(sentences)
+
+
+def with_interval(estimate: Linearised) -> str:
+    """An estimate and its 95% interval."""
+    return "{:.5g} (95% interval {:.5g} to {:.5g})".format(estimate.value, *estimate.interval())
+
+
+def as_warnings(warnings: Sequence[str]) -> list[str]:
+    """A paragraph for each."""
+    return [f"**Warning:** {protected(warning)}" for warning in warnings]
 
 
 def _counts(log: Log) -> str:

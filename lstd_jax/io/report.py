@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -93,3 +94,18 @@ def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -
         return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
 
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
+
+
+def as_csv(table: pd.DataFrame) -> Callable[[Path], object]:
+    """A function that writes the table."""
+    return lambda path: as_text(table).to_csv(path, index=False)
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """With an apostrophe before any name that a spreadsheet would run as a formula."""
+
+    def kept(cell: Any) -> Any:
+        return "'" + cell if isinstance(cell, str) and cell.lstrip()[:1] in (*"=+-@",) else cell
+
+    is_text = any(x.kind not in "biuf" for x in table.dtypes)
+    return (table.map(kept) if is_text else table).rename(columns=kept)

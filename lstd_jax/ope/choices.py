@@ -28,8 +28,8 @@ class Choices(NamedTuple):
         actions: The options, if features map them too. Otherwise they are the actions 0, 1, …
     """
 
-    probabilities: Float[Array, "rows options"]
-    actions: Float[Array, "rows options action_dim"] | None = None
+    probabilities: Float[Any, "rows options"]
+    actions: Float[Any, "rows options action_dim"] | None = None
 
     @classmethod
     def certain(cls, action: Array, num_actions: int | None, dtype: Any) -> Self:

@@ -13,23 +13,23 @@ from lstd_jax.ope.problem import Problem
 
 _QUERIES, _REFERENCES = 256, 2048
 _NEIGHBOURS = 16
-_EXPECTED_VISITS = 10
+EXPECTED_VISITS = 10
 
 
 class Visits(NamedTuple):
     """States, with the target's choices and how often it would be there."""
 
-    state: Float[Array, "rows dim"]
+    state: Float[Any, "rows dim"]
     choices: Choices
-    weight: Float[Array, " rows"]
+    weight: Float[Any, " rows"]
 
 
 class Gaps(NamedTuple):
     """Some of the target's visits, each with one action, and the share that is uncovered."""
 
-    state: Float[Array, "visits dim"]
-    action: Array
-    share: Float[Array, " visits"]
+    state: Float[Any, "visits dim"]
+    action: Any
+    share: Float[Any, " visits"]
 
 
 def far_from_data(data: Visits, visits: Visits) -> Gaps:
@@ -85,7 +85,7 @@ def never_tried(features: Any, problem: Problem, visits: Visits) -> Gaps:
     nowhere = counts.sum(0) == 0
     counts, shares = counts[jax.vmap(features.active)(visits.state)[:, 0]], visits.choices[0]
     missing = shares * (counts == 0)
-    missing *= nowhere | (counts.sum(1) * missing.sum(1) >= _EXPECTED_VISITS)[:, None]
+    missing *= nowhere | (counts.sum(1) * missing.sum(1) >= EXPECTED_VISITS)[:, None]
     return Gaps(visits.state, missing.argmax(1), visits.weight * missing.sum(1))
 
 

@@ -1,6 +1,7 @@
 """The direct method: the fitted value of the start states, and its error."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,6 @@ from lstd_jax.core.status import Status, flag, most_severe
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.core.user_code import one_call
 from lstd_jax.features.base import SparseFeatureMap
-from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_error
 from lstd_jax.learners.solve import TOLERANCE
 from lstd_jax.ope.choices import Choices, require_valid
@@ -33,8 +33,8 @@ from lstd_jax.ope.problem import Problem
 
 _DRAWS = 4096
 LEAST_SUPPORT = 0.9
-_LEAST_SPARSE_SUPPORT = 0.6
-_MOST_AVOIDED = 0.05
+LEAST_SPARSE_SUPPORT = 0.6
+MOST_AVOIDED = 0.05
 _MOST_SUPPORT = 2
 
 
@@ -161,18 +161,18 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
     visits = jax.tree.map(lambda *each: jnp.concatenate(each), starts, onward)
     if _is_table(q, problem.taken):
         gaps = never_tried(features, problem, visits)
-        low = support * gaps.share.sum() > _MOST_AVOIDED
+        low = support * gaps.share.sum() > MOST_AVOIDED
     else:
         gaps = far_from_data(Visits(steps.state, problem.taken, steps.weight), visits)
         # Other data than the fit's get huge weights where they hold what the fit lacked.
         support = jnp.where(support > _MOST_SUPPORT, 1 / jnp.maximum(support, 1), support)
         low = 1 - gaps.share.sum() < LEAST_SUPPORT
         support = jnp.minimum(support, 1 - gaps.share.sum())
-    low |= support < (LEAST_SUPPORT if q.support_weights is None else _LEAST_SPARSE_SUPPORT)
+    low |= support < (LEAST_SUPPORT if q.support_weights is None else LEAST_SPARSE_SUPPORT)
     # What is not covered may differ from the rest by about as much as the rest varies.
     typical = divided((steps.weight * (fitted - value) ** 2).sum(), steps.weight.sum())
     half_width = jnp.hypot(half_width, (1 - support) * jnp.sqrt(typical))
-    low |= _is_impossible(q, steps, value, half_width + TOLERANCE * jnp.sqrt(typical))
+    low |= is_impossible(steps, horizon_of(q), value, half_width + TOLERANCE * jnp.sqrt(typical))
     return estimate(
         most_severe(q.status, episodes.status, flag(Status.INVALID, ~valid)),
         low | (stretches < LEAST_EPISODES),
@@ -184,17 +184,18 @@ def findings(q: QFit, problem: Problem, given: Visits | None, confidence: Array)
     )
 
 
-def _is_impossible(q: QFit, steps: TransitionBlock, value: Array, reach: Array) -> Bool[Array, ""]:
+def is_impossible(steps: Any, horizon: int | None, value: Any, reach: Any) -> Bool[Any, ""]:
     """Whether no path of logged steps is worth anything near `value`.
 
     The equations can have a solution when the target has no value, as when it is unstable.
     """
     reach += (1 - LEAST_SUPPORT) * abs(value)
-    if horizon := horizon_of(q):
-        return abs(value) - reach > horizon * (jnp.sign(value) * steps.reward).max(initial=0)
+    if horizon:
+        return value**2 - reach * abs(value) > horizon * (value * steps.reward).max(initial=0)
     # Some step must keep a value up to it, or lift it: v ≤ r + γ·v. Likewise from above.
-    live, lost = steps.weight != 0, 1 - steps.discount
-    counts = live & ((lost > 0) | (steps.reward != 0))
+    lost = 1 - steps.discount
+    counts = getattr(steps, "weight", 1) != 0
+    counts &= (lost > 0) | (steps.reward != 0)
     high = ~(counts & (steps.reward >= lost * (value - reach))).any()
     return high | ~(counts & (steps.reward <= lost * (value + reach))).any()
 

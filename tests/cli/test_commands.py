@@ -24,7 +24,7 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"jax", "numpy", "pandas", "matplotlib", "xarray"}
-    assert all(name in done.stdout for name in ["reproduce", "sweep", "evaluate"])
+    assert all(name in done.stdout for name in ["reproduce", "sweep", "evaluate", "compare"])
 
 
 @pytest.fixture

@@ -43,9 +43,8 @@ def log(tmp_path):
 
 def test_writes_values_in_the_logs_order_and_keeps_names_as_text(run, log, tmp_path):
     out = tmp_path / "out"
-    status, printed, progress = run(log, "--gamma", 1, "--ends", "terminated", "--out", out)
+    status, printed, _ = run(log, "--gamma", 1, "--ends", "terminated", "--out", out)
     assert (status, printed.splitlines()[-1]) == (0, f"Results are in {out}")
-    assert "candidates:   0%" in progress
     values, states = pd.read_csv(out / "values.csv"), pd.read_csv(log)[NAMES].to_numpy()
     np.testing.assert_allclose(values["value"], -states[:, 0], atol=0.05)
     np.testing.assert_allclose(lj.load(out / "value.npz")(states), values["value"], atol=1e-8)

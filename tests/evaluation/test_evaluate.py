@@ -1,13 +1,14 @@
-from types import SimpleNamespace
-
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import lstd_jax as lj
-from lstd_jax.evaluation import candidates, checks, doubts, episodes, figures, fitting, search
-from lstd_jax.io.logs import read_log
+from lstd_jax.evaluation.reading import Reading
+from lstd_jax.ope import logged_checks
+from lstd_jax.ope.limits import limits
+from lstd_jax.plots import reports
+from lstd_jax.selection.search import Search
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -76,30 +77,24 @@ def test_warns_if_no_better_than_a_constant():
 @pytest.mark.parametrize("constant", [0.1, 9.0])
 def test_the_figure_shows_the_constant_whether_it_wins_or_loses(constant):
     table = pd.DataFrame({"features": "ELM", "scale": 1, "size": [1, 8], "held_out_rmse": [1, 50]})
-    found = search.Search(table, table, 1.0, constant, constant - 1, np.ones(2), np.ones(2))
-    low, high = figures.held_out(found).axes[0].get_ylim()
+    found = Search([], table, 0, 1.0, constant, constant - 1, np.ones(2), np.ones(2))
+    low, high = reports.held_out(found).axes[0].get_ylim()
     assert low < min(constant, 1) < max(constant, 1) < high < 50
 
 
 def test_warns_that_shuffled_rows_have_no_start_states():
     rows = np.random.default_rng(0).permutation(100)
-    log = read_log({"s": rows, "r": rows, "sp": rows + 1, "done": rows % 10 == 9})
-    (doubt,) = doubts.of_log(log.fields, episodes.Returns.of(log.fields, 0.3), [], 0.3)
+    log = {"s": rows, "r": rows, "sp": rows + 1, "done": rows % 10 == 9}
+    (doubt,) = limits(Reading.of(log, 0.3, None, {}).steps, None)
     assert "mean over all states" in doubt
 
 
-@pytest.mark.parametrize(
-    ("lengths", "wins", "warns"),
-    [([2, 4] * 15, 30, True), ([2, 4] * 15, 29, False), ([3] * 30, 30, False)],
-    ids=["all won", "one lost", "nothing random"],
-)
-def test_warns_if_an_interval_without_width_may_be_luck(lengths, wins, warns):
+def test_an_interval_has_a_width_though_all_episodes_have_one_return():
     """A policy that loses 9.5% of its games wins 30 in a row one time in twenty."""
-    left = np.concatenate([np.arange(length)[::-1] for length in lengths])
-    won = (left == 0) & (np.cumsum(left == 0) <= wins)
-    fields = read_log({"s": left, "r": 1.0 * won, "done": left == 0}).fields
-    found = list(doubts.of_log(fields, episodes.Returns.of(fields, 1.0), [], 1.0))
-    assert ["a chance of up to 0.095." in doubt for doubt in found] == [True] * warns
+    left = np.concatenate([np.arange(length)[::-1] for length in [2, 4] * 15])
+    found = lj.evaluate({"s": left, "r": 1.0 * (left == 0), "done": left == 0}, gamma=1, horizon=9)
+    assert found.start_value == 1
+    assert 0.8 < found.interval[0] < 0.905
 
 
 @pytest.mark.parametrize(
@@ -121,8 +116,7 @@ def test_warns_if_episodes_seem_never_to_end_and_nothing_is_discounted(stuck, ga
         "done": left == 1,
         "episode": episode,
     }
-    fields = read_log(log).fields
-    found = doubts.of_log(fields, episodes.Returns.of(fields, gamma), [], gamma)
+    found = limits(Reading.of(log, gamma, None, {}).steps, None)
     assert ["0.97 as observed" in x for x in found if "never end" in x] == [True] * warns
 
 
@@ -135,14 +129,11 @@ def test_episodes_that_the_end_of_the_log_cuts_short_are_no_change_of_policy(lea
         steps.append((state, -np.ones(256), after, after == 10, state > 4, np.arange(256)))
         state = after % 10
     columns = map(np.concatenate, zip(*steps, strict=True))
-    fields = read_log(
-        dict(zip(["s", "r", "sp", "done", "a", "env_id"], columns, strict=True))
-    ).fields
-    value, after = (2 * (fields[name][:, 0] - 10) for name in ("state", "next_state"))
-    completed = episodes.Returns.of(fields, 1.0).completed(after.take)
-    episode = np.cumsum(fields["first"]) - 1
-    fit = SimpleNamespace(unit=random.permutation(episode[-1] + 1)[episode], family=None)
-    assert bool(checks.change_of_policy(fields, fit, value, completed, random)) == learns
+    log = dict(zip(["s", "r", "sp", "done", "a", "env_id"], columns, strict=True))
+    read = Reading.of(log, 1, None, {})
+    value, after = (2 * (x[:, 0] - 10) for x in (read.steps.state, read.steps.next_state))
+    given = read.steps, read.log.fields, None, value, read.steps.completed(after), random
+    assert bool(logged_checks.change_of_policy(*given)) == learns
 
 
 def test_constant_returns_are_no_cause_for_warning():
@@ -152,78 +143,13 @@ def test_constant_returns_are_no_cause_for_warning():
     assert found.error < 0.02
 
 
-def test_returns_against_a_loop():
-    random = np.random.default_rng(0)
-    terminated, truncated = random.random((2, 300)) < 0.03
-    fields = {"reward": random.normal(size=300), "terminated": terminated, "truncated": truncated}
-    fields["discount"] = random.choice([0, 0.5, 1], 300, p=[0.02, 0.2, 0.78])
-    tail, expected = random.normal(size=300), np.zeros(301)
-    for row in reversed(range(300)):
-        ahead = tail[row] if truncated[row] or row == 299 else expected[row + 1]
-        discount = 0.9 * fields["discount"][row] * (not terminated[row])
-        expected[row] = fields["reward"][row] + discount * ahead
-    returns = episodes.Returns.of(fields, 0.9)
-    np.testing.assert_allclose(returns.completed(tail.__getitem__), expected[:-1])
-
-
-@pytest.mark.parametrize("lengths", [[7] * 50, [1000], [1] * 4, [10**5] * 3, [500, 3, 3]])
-def test_held_out_rows_are_whole_pieces(lengths):
-    first = np.concatenate([np.arange(length) == 0 for length in lengths])
-    piece = episodes.pieces(first)
-    fitted, held = episodes.split(piece, np.random.default_rng(0))
-    assert not set(piece[fitted]) & set(piece[held])
-    assert min(len(set(piece[fitted])), len(set(piece[held]))) >= 2
-    assert 0.95 <= (len(fitted) + len(held)) / min(len(first), episodes.SEARCH_ROWS) <= 1
-    assert (np.diff(piece, prepend=-1)[first] == 1).all()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("which", [0, 1], ids=["table", "ELM"])
-def test_a_held_out_error_is_that_of_the_values_against_the_completed_returns(which):
-    """The log is one stream, so most returns run on beyond their held-out piece."""
-    random = np.random.default_rng(0)
-    log = wandering(5 + random.normal(size=2000), length=2000)
-    log["obs"] = log["obs"][random.integers(9, size=2000)]
-    fields = read_log(log, ends="truncated").fields
-    fields["discount"] = random.uniform(0.8, 1, len(fields["first"]))
-    family, piece = candidates.families(fields, 0.9, random), episodes.pieces(fields["first"])
-    fitted, held = episodes.split(piece, random)
-    returns = episodes.Returns.of(fields, 0.9)
-    found = search.compare(family[which:2], returns, piece, fitted=fitted, held=held)
-    best = found.ranking.iloc[0]
-    assert best["features"] == family[which].kind
-    error = np.sqrt(np.mean((found.predictions - found.returns) ** 2))
-    assert best["held_out_rmse"] == pytest.approx(error, rel=1e-9)
-
-
-def test_the_error_of_choosing_is_not_flattered_by_luck():
-    squares = np.random.default_rng(0).normal(size=(100, 2000)) ** 2
-    assert squares.mean(0).min() < 0.65
-    assert search._errors_of_choosing(squares).mean() > 0.65
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("which", [0, -1], ids=["ELM", "RBF"])
-def test_a_refit_is_lstd_on_the_other_rows(which):
-    log = wandering(np.random.default_rng(1).normal(size=2000))
-    fields = read_log(log, ends="truncated").fields
-    family = candidates.families(fields, 0.9, np.random.default_rng(0))[which]
-    fit = fitting.Fit(family, family.learner(0.7, 16, 1e-3), np.cumsum(fields["first"]) - 1)
-    rows = np.arange(len(fit.unit))
-    refitted = fit.refitted_values(rows)
-
-    # On the features that the user gets, which are not those that the search runs on.
-    learner = lj.LSTD(family.exported(fit.value).features, gamma=0.9, trace_decay=0.7, ridge=1e-3)
-    for group in (0, 7, 19):
-        direct = learner.fit(family.data(fit.group != group))
-        np.testing.assert_allclose(refitted[:, group], direct(fields["state"]), atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
         (3, {"gamma": 0.9}, "at least 4 transitions"),
         (50, {"gamma": 1}, "no episode terminates"),
+        (50, {"gamma": 1, "horizon": 0}, "horizon must"),
+        (50, {"gamma": 1, "horizon": 10**6}, "the limit is 100,000"),
         (50, {"gamma": 1.5}, "gamma must lie in"),
         (50, {"gamma": 0.9, "weight": "rho"}, "all weights but 0 must be equal"),
     ],

@@ -8,7 +8,10 @@ import pytest
 
 import lstd_jax as lj
 from experiments.benchmarks import coverage
-from lstd_jax.evaluation import candidates, checks, estimate, table
+from lstd_jax.evaluation import on_policy
+from lstd_jax.ope import logged_checks as checks
+from lstd_jax.ope.linearised import Linearised
+from lstd_jax.selection import families
 
 CASES = {name: case for name, *case in coverage.cases()}
 
@@ -17,7 +20,7 @@ def evaluate(log, gamma, **options):
     """The result, and the kinds of its warnings."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as raised:
         found = lj.evaluate(log, gamma=gamma, **options)
-    assert tuple(str(each.message) for each in raised) == found.warnings
+    assert tuple(str(each.message) for each in raised) == found.warnings + found.notes
     return found, {coverage.kind_of(text) for text in found.warnings}
 
 
@@ -45,13 +48,12 @@ def chosen(found):
 @pytest.fixture
 def constant_features(monkeypatch):
     """The poorest features that there are."""
-    families = candidates.families
 
     def only_constant(*arguments):
-        elm = next(family for family in families(*arguments) if 1 in family.sizes)
+        elm = next(family for family in families.smooth_families(*arguments) if 1 in family.sizes)
         return [replace(elm, sizes=(1,), ridges_per_row=(1e-10,))]
 
-    monkeypatch.setattr(candidates, "families", only_constant)
+    monkeypatch.setattr(on_policy, "smooth_families", only_constant)
 
 
 @pytest.mark.slow
@@ -86,7 +88,7 @@ def test_thousands_of_states_with_gaps_between_their_numbers(tmp_path):
         value(renamed["state"][:999]), found.values["value"][:999], atol=1e-9
     )
     assert value(-1.0) == pytest.approx(0, abs=1e-9)
-    typical = log["reward"].sum() / (1 - 0.9 * ~log["terminated"]).sum()
+    typical = found.values["value"].mean()
     np.testing.assert_allclose(value([numbers[5] + 1, 1e9]), typical, atol=1e-9)
     assert f"typical value, {typical:.4g}" in found.summary
 
@@ -98,13 +100,14 @@ def test_numbered_states_keep_their_table_where_nothing_is_random():
     log = {"s": state, "r": -np.ones(500), "sp": state + 1, "done": state == 4}
     found, _ = evaluate(log, 0.9)
     assert chosen(found)["features"] == "table"
-    expected = [*(-10 * (1 - 0.9 ** np.arange(5, -1, -1))), -5 / 1.4]
+    expected = -10 * (1 - 0.9 ** np.arange(5, -1, -1))
+    expected = [*expected, expected[:5].mean()]
     np.testing.assert_allclose(found.value(np.arange(7)), expected, atol=1e-7)
 
 
 @pytest.mark.slow
 def test_states_beyond_the_table_share_one_value_with_a_warning(monkeypatch):
-    monkeypatch.setattr(table, "MOST_STATES", 50)
+    monkeypatch.setattr(families, "MOST_STATES", 50)
     state = np.random.default_rng(0).integers(60, size=3000)
     found, kinds = evaluate({"s": state, "r": state % 7 + 10, "done": np.ones(3000)}, 0.9)
     rare = np.isin(state, np.argsort(-np.bincount(state), kind="stable")[50:])
@@ -162,7 +165,7 @@ def test_poor_features_are_reported_and_do_not_bias_the_start_value(
     found, kinds = evaluate(log, task.gamma)
     # The interval is widened by whatever had to be corrected at the cuts.
     at_cuts = task.value(log["next_state"][limit - 1 :: limit]).mean()
-    corrected = task.gamma**limit * abs(found.values["value"][0] - at_cuts)
+    corrected = task.gamma**limit * abs(log["reward"].mean() / (1 - task.gamma) - at_cuts)
     assert_near(found, task.start_value, width=2 * (tolerance + corrected))
     assert found.start_value == pytest.approx(task.start_value, abs=tolerance)
     assert chosen(found)["size"] == 1
@@ -248,7 +251,7 @@ def test_the_test_for_drift_has_its_level_and_finds_a_sawtooth():
 def test_the_interval_allows_for_rare_rewards():
     """Five successes are expected, and then Student's interval alone covers under 90%."""
     logs = np.random.default_rng(0).random((2000, 500)) < 0.01
-    low, high = np.transpose([estimate.mean_interval(1.0 * each) for each in logs])
+    low, high = np.transpose([Linearised.mean_of(1.0 * each).interval() for each in logs])
     assert 0.94 < np.mean((low <= 0.01) & (high >= 0.01)) < 0.995
 
 

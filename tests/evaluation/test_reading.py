@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 import lstd_jax as lj
-from lstd_jax import evaluation
 from lstd_jax.cli import app
 from lstd_jax.cli.evaluate import command
+from lstd_jax.io.counted import counted_log
 from lstd_jax.io.logs import OPTIONS
 from tests.io.test_log_layouts import PATHS, VALUES
 from tests.io.test_log_padding import MASK, padded
@@ -30,8 +30,8 @@ def test_weights_of_a_log_count_as_those_of_transitions(masked):
     for place in masked:
         weight[place] = 0
     log, none = padded() | {"w": weight}, {"target": None, "behaviour": None}
-    ours = evaluation._read(log, {"weight": "w"}).fields
-    theirs = evaluation._read(lj.read_transitions(log, weight="w"), none).fields
+    ours = counted_log(log, {"weight": "w"}).fields
+    theirs = counted_log(lj.read_transitions(log, weight="w"), none).fields
     for name in ["row", "state", "first", "terminated"]:
         np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
     np.testing.assert_array_equal(ours["truncated"][:-1], theirs["truncated"][:-1])
@@ -42,9 +42,7 @@ def test_an_episode_still_starts_after_a_reset_of_weight_0(next_state):
     log = recorded("CartPole-v1")
     ended = log["terminated"] | log["truncated"]
     real = np.insert(~ended[:-1], 0, True, axis=0)
-    fields = evaluation._read(
-        log | {"real": real}, {"weight": "real", "next_state": next_state}
-    ).fields
+    fields = counted_log(log | {"real": real}, {"weight": "real", "next_state": next_state}).fields
     starts = np.insert(~real[:-1], 0, True, axis=0).T.ravel()
     assert fields["row"][fields["first"]].tolist() == np.flatnonzero(starts).tolist()
 

@@ -65,20 +65,18 @@ def test_on_a_table_the_direct_estimate_is_the_value_in_the_counted_model(direct
     np.testing.assert_allclose(direct.values["value"], values[frame.state], atol=1e-8)
     np.testing.assert_allclose(direct.value(np.arange(5)), values, atol=1e-8)
     assert direct.off_policy.trusted
-    assert direct.off_policy.estimates["estimator"].tolist() == ["direct"]
+    assert direct.off_policy.estimator == "direct"
+    assert "so they were estimated" in direct.summary
     assert direct.results["chosen"].sum() == 1
     assert direct.error < direct.constant_error
 
 
 @pytest.mark.slow
-def test_ratios_bring_two_more_estimators_and_leave_the_direct_one_as_it_is(direct, robust):
+def test_where_the_model_holds_probabilities_leave_the_interval_as_tight(direct, robust):
     estimates = robust.off_policy.estimates.set_index("estimator")
-    assert robust.off_policy.estimator == "doubly robust"
-    assert robust.start_value == estimates["value"]["doubly robust"]
-    assert tuple(estimates.loc["direct", ["low", "high"]]) == direct.interval
-    data = lj.read_transitions(log(), target="pi", behaviour="mu")
-    sampled = float(lj.ope.importance_sampling(data, gamma=GAMMA).value)
-    assert estimates["value"]["importance sampling"] == pytest.approx(sampled, abs=1e-10)
+    assert robust.interval == direct.interval == tuple(estimates.loc["direct", ["low", "high"]])
+    assert estimates.index.tolist() == ["direct", "importance sampling", "doubly robust"]
+    assert "were estimated" not in robust.summary
     assert robust.summary.splitlines()[2].startswith(f"**Estimate: {robust.start_value:.5g}")
 
 
@@ -121,7 +119,7 @@ def test_it_says_where_the_target_goes_that_the_log_does_not(tmp_path):
     assert "these data cannot tell" in found.summary.splitlines()[2]
     found.write(tmp_path)
     gaps = pd.read_csv(tmp_path / "gaps.csv").to_dict("records")
-    assert gaps == [{"state_0": 2, "action": 2, "share": pytest.approx(1)}]
+    assert gaps == [{"state": 2, "action": 2, "share": pytest.approx(1)}]
 
 
 @pytest.mark.slow

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from lstd_jax.core.arguments import choice, count
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.io.logs import actions, checks, episodes, fields, nesting, roles, sources
 from lstd_jax.io.logs.episodes import Fields
 from lstd_jax.io.logs.layouts import LAYOUTS, PLAIN, SB3
-from lstd_jax.io.logs.names import ROLES, option
+from lstd_jax.io.logs.names import ROLES, kind, option
 from lstd_jax.io.logs.table import Remarks, listed
 
 __all__ = ["read_transitions"]
@@ -32,7 +33,7 @@ class Log:
         fields: Those of `Transitions`, each one's `row` in the log, and `Ends.first` and `jumps`.
         dimensions: A name for each dimension of the state.
         actions: The name of each action, if they have names.
-        labels: The action that each of the target's columns is about.
+        labels: For each target, the action that each of its columns is about, unless continuous.
         columns: The names of the columns in each role, and under "not used" the others.
     """
 
@@ -40,7 +41,7 @@ class Log:
     fields: Fields
     dimensions: list[str]
     actions: list[str]
-    labels: np.ndarray
+    labels: dict[str, Any]
     columns: dict[str, list[str]]
     remarks: Remarks
 
@@ -49,6 +50,20 @@ class Log:
         stored = {name: self.fields[name] for name in _STORED if name in self.fields}
         stored["truncated"] = stored["truncated"] & ~self.fields.get("jumps", np.False_)
         return Transitions(**stored)
+
+    def named(self, states: np.ndarray) -> pd.DataFrame:
+        """States as the log had them: one-hot dimensions are one category again."""
+        stems = pd.Series([name.partition("=")[0] or name for name in self.dimensions])
+        found = []
+        for stem, group in stems.groupby(stems, sort=False):
+            names, part = [self.dimensions[i] for i in group.index], states[:, group.index]
+            if len(set(names)) == len(names) > 1 and np.isin(part, [0, 1]).all():
+                kinds = [name.partition("=")[2] for name in names]
+                codes = np.where(part.any(1), part.argmax(1), -1)
+                found.append(pd.Series(pd.Categorical.from_codes(codes, kinds), name=stem))
+            else:
+                found += [pd.Series(x, name=name) for name, x in zip(names, part.T, strict=True)]
+        return pd.concat(found, axis=1)
 
 
 def read_transitions(
@@ -111,7 +126,7 @@ def read_log(source: Any, layout: str | None = None, **options: Any) -> Log:
     """`read_transitions`, keeping the account of what was done."""
     given = {name: x for name, x in (options | {"layout": layout}).items() if x is not None}
     for name, value in given.items():
-        if choice("an option or a column's role", name, OPTIONS) in CHOICES:
+        if choice("an option or a column's role", kind(name), OPTIONS) in CHOICES:
             choice(name, value, CHOICES[name])
     asked = SimpleNamespace(**{name: given.pop(name, None) for name in CHOICES})
     time_limit = count("time_limit", given.pop("time_limit")) if "time_limit" in given else None
@@ -147,6 +162,6 @@ def read_log(source: Any, layout: str | None = None, **options: Any) -> Log:
     arrays = episodes.transitions(rows, found, chosen, remarks)
     arrays["row"] = arrays["row"] if table.origin is None else table.origin[arrays["row"]]
     arrays, named, labels = actions.with_ratios(arrays, used, named, remarks)
-    listing = {role: used[role] for role in ROLES if role in used} | {"not used": unused}
+    listing = {x: used[x] for role in ROLES for x in used if kind(x) == role} | {"not used": unused}
     titles = {role: [column.name for column in each] for role, each in listing.items()}
     return Log(table.format, arrays, dimensions, named, labels, titles, remarks)

@@ -11,17 +11,17 @@ import pandas as pd
 
 from lstd_jax.io.logs.cells import TRUTH
 from lstd_jax.io.logs.episodes import Fields
-from lstd_jax.io.logs.names import Roles, option
+from lstd_jax.io.logs.names import Roles, kind, option
 from lstd_jax.io.logs.table import Column, Remarks, listed
 from lstd_jax.ope.choices import ROUNDING
 
 _MOST_ROUNDING, _SELDOM = 0.1, 1e-3
 
 
-def with_ratios(fields: Fields, roles: Roles, names: list[str], remarks: Remarks) -> Any:
-    """The fields after checks, the actions' names, and the action of each column of the target.
+def with_ratios(fields: Fields, roles: Roles, texts: dict[str, list[str]], remarks: Remarks) -> Any:
+    """The fields after checks, the actions' names, and the action of each column of each target.
 
-    The fields gain each action's place in `target` as its `choice`, and with a behaviour a `ratio`.
+    A column of chosen actions becomes probabilities. With a behaviour, the fields gain a `ratio`.
     """
 
     def refuse(role: str, values: np.ndarray, wrong: np.ndarray, fault: str) -> None:
@@ -29,7 +29,7 @@ def with_ratios(fields: Fields, roles: Roles, names: list[str], remarks: Remarks
             place = f"in row {row} (counting from 0), {listed(roles[role])}"
             raise ValueError(f"{place} {fault.format(f'{value:.4g}')}")
 
-    is_text = bool(names)
+    names, labels = texts.get("action", []), dict[str, Any]()
     if "action" in roles:
         fields["action"], names = _numbered(fields["action"], roles["action"], names)
     if roles.keys() >= {"ratio", "behaviour"}:
@@ -43,33 +43,51 @@ def with_ratios(fields: Fields, roles: Roles, names: list[str], remarks: Remarks
         refuse("behaviour", chance, chance == 0, fault)
         if "action" in fields and fields["action"].dtype.kind == "i":  # A density may be above 1.
             refuse("behaviour", chance, chance > 1 + 1e-6, "is {}, above 1")
-    if "target" not in roles:
-        return fields, names, np.arange(0)
 
-    titles, target = [column.name for column in roles["target"]], fields["target"]
-    if target.shape[1] < 2:
-        remedy = f"if that is of the logged action, give its ratio with {option('ratio')}"
-        raise ValueError(f"the target needs a probability for each action, and has one; {remedy}")
-    least, total = target.min(1), target.sum(1)
-    refuse("target", least, least < 0, "has the negative probability {}")
-    in_hundredths = np.allclose(target, target.round(2), rtol=0, atol=1e-7)
-    rounding = np.clip(in_hundredths * 0.005 * target.shape[1], ROUNDING, _MOST_ROUNDING)
-    refuse("target", total, abs(total - 1) > rounding, "sums to {}, not to 1")
-    labels = _numbers_in(titles, target.shape[1])
+    for role in [role for role in roles if kind(role) == "target"]:
+        titles, target = [column.name for column in roles[role]], fields[role]
+        action = logged_actions(fields, owner := f"the target in {listed(titles)}")
+        if action.dtype.kind == "f" and action.size == target.size:
+            labels[role] = None
+            continue
+        if target.shape[1] == 1:
+            fault = "is {}. A target needs a probability for each action, or the action it chooses"
+            refuse(role, target[:, 0], target[:, 0] % 1 != 0, f"{fault}; or give {option('ratio')}")
+            chosen, own = target[:, 0].astype(int), texts.get(role, [])
+            if bool(own) != bool(names) or not set(own) <= set(names):
+                logged = listed(names) or "numbers"
+                theirs = listed([x for x in own if x not in names]) or "numbers"
+                raise ValueError(f"{owner} chooses {theirs}, but the log's actions are {logged}")
+            chosen = np.array([names.index(x) for x in own])[chosen] if own else chosen
+            labels[role] = np.union1d(action, chosen)
+            target = 1.0 * (chosen[:, None] == labels[role])
+        else:
+            least, total = target.min(1), target.sum(1)
+            refuse(role, least, least < 0, "has the negative probability {}")
+            in_hundredths = np.allclose(target, target.round(2), rtol=0, atol=1e-7)
+            rounding = np.clip(in_hundredths * 0.005 * target.shape[1], ROUNDING, _MOST_ROUNDING)
+            refuse(role, total, abs(total - 1) > rounding, "sums to {}, not to 1")
+            labels[role], names = _labels(titles, target.shape[1], names, "action" in texts)
+            pairs = zip(labels[role], titles[:12], strict=False)
+            matches = ", ".join(f"{called(x, names)} with {listed([y])}" for x, y in pairs)
+            remarks.notes += [f"Actions were matched: {matches}."] * (len(titles) > 1)
+        choice = places(fields, labels[role], names, target, owner, remarks)
+        fields[role] = target / target.sum(1, keepdims=True)
+        if chance is not None and role == "target":
+            fields["ratio"] = fields[role][np.arange(len(choice)), choice] / chance
+    return fields, names, labels
+
+
+def _labels(titles: list[str], width: int, names: list[str], is_text: bool) -> Any:
+    """The action of each column of probabilities, and the names with any that only they have."""
+    labels = _numbers_in(titles, width)
     if names and (matched := _matched(titles, names)):
         names = names + [name for name in matched if name not in names]
-        labels = np.array([names.index(name) for name in matched])
-    elif is_text or (names and len(titles) > 1 and labels is None):
+        return np.array([names.index(name) for name in matched]), names
+    if is_text or (names and len(titles) > 1 and labels is None):
         fault = f"the actions are {listed(names)}, so the target needs a column named after each"
         raise ValueError(f"{fault}, such as {listed(['pi_' + names[0]])}, and not {listed(titles)}")
-    labels = np.arange(target.shape[1]) if labels is None else labels
-    choice = places(fields, labels, names, target, f"the target in {listed(titles)}", remarks)
-    pairs = [f"{called(x, names)} with {listed([y])}" for x, y in zip(labels, titles, strict=False)]
-    remarks.notes += [f"Actions were matched: {', '.join(pairs[:12])}."] * (len(titles) > 1)
-    fields |= {"target": target / total[:, None], "choice": choice}
-    if chance is not None:
-        fields["ratio"] = fields["target"][np.arange(len(choice)), choice] / chance
-    return fields, names, labels
+    return np.arange(width) if labels is None else labels, names
 
 
 def places(

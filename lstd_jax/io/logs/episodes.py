@@ -7,10 +7,11 @@ import numpy as np
 from lstd_jax.core.episodes import last_rows, positions
 from lstd_jax.io.logs.fields import Rows, require
 from lstd_jax.io.logs.layouts import Layout
-from lstd_jax.io.logs.names import END_FLAGS, Roles, option
+from lstd_jax.io.logs.names import END_FLAGS, Roles, kind, option
 from lstd_jax.io.logs.table import Remarks, Table
 
 Fields = dict[str, np.ndarray]
+AT_A_LIMIT = "which looks like a time limit. That is right if nothing counts after it"
 _MANY_CUTS, _SLIGHT = 10, 0.01
 _AS_IS, _WITH_ACTION = slice(None), ("action", "ratio", "behaviour")
 
@@ -138,8 +139,8 @@ def find_ends(rows: Rows, layout: Layout, ends: Any, time_limit: Any, remarks: R
     alike, count = (np.count_nonzero(x) for x in (terminal & (steps == longest), terminal))
     if alike > max(1, count / 2) and longest > 1:
         fault = f"{alike:,} of the {count:,} terminal episodes share the greatest length"
-        remedy = f"If it is one, use {option('time_limit', str(longest))}"
-        remarks.warnings.append(f"{fault}, which looks like a time limit. {remedy}.")
+        remedy = f"Only if rewards would have gone on, use {option('time_limit', str(longest))}"
+        remarks.warnings.append(f"{fault}, {AT_A_LIMIT}. {remedy}.")
     jumps = broken & ~(timeout | done | marked) & (steps != time_limit if time_limit else True)
     return Ends(first, terminal, (ended | gaps | stops & ~final) & ~terminal, unexplained, jumps)
 
@@ -165,7 +166,8 @@ def with_all_numbers(table: Table, roles: Roles, rows: Rows, ends: Ends, layout:
             remarks.warnings.append("Every first action is 0. If that is none, move them up a row.")
     needs = dict.fromkeys(_WITH_ACTION, arrivals if late else steps)
     needs |= {"reward": arrivals if layout.late_reward else steps, "continues": arrivals}
-    for role, needed in (needs | {"target": steps, "next_state": ~ends.terminated}).items():
+    needs |= {role: steps for role in roles if kind(role) == "target"}
+    for role, needed in (needs | {"next_state": ~ends.terminated}).items():
         require(table, roles, rows, role, needed)
     moved = {role: x for role, x in vars(rows).items() if late and role in _WITH_ACTION}
     remarks.notes += ["No first row has an action, so actions were moved up a row."] * bool(late)

@@ -10,8 +10,10 @@ import numpy as np
 from lstd_jax.core.narrowing import require_distinct
 from lstd_jax.io.logs import cells
 from lstd_jax.io.logs import table as limits
-from lstd_jax.io.logs.names import END_FLAGS, ROLES, Roles, option
+from lstd_jax.io.logs.names import END_FLAGS, ROLES, Roles, kind, option
 from lstd_jax.io.logs.table import Column, Table, listed, shown, within_limit
+
+_NAMES = ("text", "amounts")
 
 
 class Rows(SimpleNamespace):
@@ -39,14 +41,14 @@ class Rows(SimpleNamespace):
         return Rows(**{role: x for role, x in (vars(self) | changes).items() if x is not None})
 
 
-def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], list[str]]:
-    """The rows, the names of the state's dimensions, and those of the actions if they are text."""
-    found, actions = dict[str, Any](), list[str]()
+def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], Any]:
+    """The rows, the names of the state's dimensions, and by role those of actions that are text."""
+    found, names = dict[str, Any](), dict[str, list[str]]()
     ids = functools.cache(functools.partial(cells.ids, table))  # A person's serve twice.
     for role, (column, *others) in roles.items():
-        if role == "action" and not others and cells.contents(column) in ("text", "amounts"):
-            (found[role],), actions = cells.numbered(table, [column])
-        elif role in ("action", "target"):
+        if kind(role) in ("action", "target") and not others and cells.contents(column) in _NAMES:
+            (found[role],), names[role] = cells.numbered(table, [column])
+        elif kind(role) in ("action", "target"):
             parts = [cells.numbers(table, each) for each in roles[role]]
             found[role] = _side_by_side(parts, None if role == "action" else float)
         elif role in ("episode", "lane"):
@@ -54,8 +56,8 @@ def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], l
         elif role in (*END_FLAGS, "start", "gap"):
             found[role] = cells.flags(table, column)
         elif role == "step_type":
-            kind = step_types(table, column)
-            found = {"start": kind == 0, "last": kind == 2} | found
+            types = step_types(table, column)
+            found = {"start": types == 0, "last": types == 2} | found
         elif role not in ("state", "next_state"):
             parse = cells.times if role == "step" else cells.scalars
             found[role] = np.asarray(parse(table, column), float)
@@ -63,7 +65,7 @@ def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], l
     found |= {"terminated": found["continues"] == 0} if "continues" in found else {}
     goes_on = ~found.get("terminated", found.get("done", np.False_))
     states, dimensions = _states(table, roles, goes_on if indicate else None)
-    return Rows(row=np.arange(len(states["state"])), **found, **states), dimensions, actions
+    return Rows(row=np.arange(len(states["state"])), **found, **states), dimensions, names
 
 
 def step_types(table: Table, column: Column) -> np.ndarray:
@@ -131,7 +133,7 @@ def _encoded(table: Table, pair: Sequence[Column], alone: bool) -> tuple[Any, li
     within_limit(len(kinds) * len(codes[0]) * len(pair), limits.MAX_NUMBERS, "numbers")
     ones = [(np.arange(len(kinds))[:, None] == x.T).T for x in codes]
     ones = [y + 0 * x if np.isnan(x).any() else y for x, y in zip(codes, ones, strict=True)]
-    return ones, [f"{name}={kind}" for kind in kinds], True
+    return ones, [f"{name}={each}" for each in kinds], True
 
 
 def _side_by_side(parts: Sequence[np.ndarray], dtype: Any = float) -> np.ndarray:

@@ -64,6 +64,11 @@ def key(name: object) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"(?<=\w)['’′]|t\+1", "next", text))
 
 
+def kind(role: str) -> str:
+    """A role without its number. There may be several targets: `target 1`, `target 2`, …"""
+    return "target" if role.startswith("target ") else role
+
+
 def reward_test(given: Mapping[str, Any]) -> Callable[[str], bool]:
     """Whether a name is that of the reward."""
     names = given.get("reward") or _USUAL["reward"].split()
@@ -100,7 +105,7 @@ def assign(columns: Sequence[Column], given: Mapping[str, Any]) -> tuple[Roles, 
     if not roles["state"]:
         raise ValueError(f"the log has no state among {listed(columns)}; use {option('state')}")
     for role, chosen in roles.items():
-        if len(chosen) > (len({c.name for c in chosen}) if role in _VECTORS else 1):
+        if len(chosen) > (len({c.name for c in chosen}) if kind(role) in _VECTORS else 1):
             raise ValueError(f"the {role} is in more than one column among {listed(chosen)}")
     if "next_state" not in roles:
         candidates = {column: successors[column] for column in free() if column in successors}
@@ -144,8 +149,8 @@ def _named(role: str, names: Any, keys: Keys) -> list[Column]:
         found = [column for column in keys if column.name == str(name)]
         if stem := key(name):
             found = found or [column for column in keys if keys[column] == stem]
-            if not found and role in _VECTORS:
-                found = _components([stem], keys, shortest=2 if role == "target" else 3)
+            if not found and kind(role) in _VECTORS:
+                found = _components([stem], keys, shortest=2 if kind(role) == "target" else 3)
         if not found:
             raise ValueError(f"{role} names {shown(name)}, but the log has only {listed([*keys])}")
         chosen += found

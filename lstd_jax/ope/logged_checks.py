@@ -1,18 +1,14 @@
-"""Tests of a fit against the log's own returns, and of the log against itself."""
+"""Tests of the logged policy's values against its returns, and of the log against itself."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
-from lstd_jax.core.episodes import positions
-from lstd_jax.evaluation.estimate import Estimate, mean_interval
-from lstd_jax.evaluation.fitting import Fit
-from lstd_jax.evaluation.search import Search
-from lstd_jax.evaluation.table import Table
-from lstd_jax.io.logs import Log
-from lstd_jax.io.logs.episodes import Fields
-from lstd_jax.io.logs.table import shown
+from lstd_jax.ope.linearised import Linearised
+from lstd_jax.ope.model import Model
+from lstd_jax.selection.search import Search
+from lstd_jax.selection.steps import Steps
 
 _FALSE_ALARMS = 0.002
 _LEAST_UNITS = 8
@@ -20,39 +16,46 @@ _MOST_DIMENSIONS = 16
 _MOST_ACTIONS = 32
 _MOST_RUNS = 256
 _SAMPLE = 4096
+_DRAWS = 16
 
 
 def contradiction(
-    log: Log, fit: Fit, value: np.ndarray, completed: np.ndarray, estimate: Estimate
+    steps: Steps,
+    coordinates: Mapping[str, np.ndarray],
+    value: np.ndarray,
+    completed: np.ndarray,
+    estimate: Linearised,
 ) -> str | None:
     """The worst case of rows whose mean value is not their mean return, if there is one.
 
     It must be beyond chance, allowing for the number of cases, and over a tenth of the values'
     spread: any approximation fails a test, given enough rows.
     """
-    residual, first = completed - value, log.fields["first"]
-    least = max(0.1 * value.std(), 1e-3 * np.abs(value).mean())
-    cases = [("At the start states", first, np.ones(1))]
-    for name, key in _orderings(log, fit, value):
+    residual, least = completed - value, max(0.1 * value.std(), 1e-3 * np.abs(value).mean())
+    cases = [("At the start states", steps.first, np.ones(1))]
+    # What is known before a row's return is cannot predict a true value's error.
+    keys = [("Where values run from", value), ("At the episodes' steps", steps.time + 1)]
+    keys += [(f"Where {x} runs from", y) for x, y in coordinates.items()][:_MOST_DIMENSIONS]
+    for name, key in keys:
         edges = np.unique(np.quantile(key[:: 1 + len(key) // _SAMPLE], [0.2, 0.4, 0.6, 0.8]))
         band = np.searchsorted(edges, key)
         cases += [(name, band == each, key) for each in range(len(edges) + 1)]
 
     found, noise = [], np.mean(residual**2)
     for name, rows, key in cases:
-        counts = np.bincount(fit.unit[rows], minlength=fit.unit.max() + 1)
+        counts = steps.by_unit(1 * rows)
         if np.count_nonzero(counts) < _LEAST_UNITS or abs(gap := residual[rows].mean()) <= least:
             continue
-        sums = np.bincount(fit.unit[rows], residual[rows] - gap, len(counts))
-        low, high = mean_interval(gap + sums / counts.mean(), 1 - _FALSE_ALARMS / len(cases))
+        samples = gap + steps.by_unit(rows * (residual - gap)) / counts.mean()
+        low, high = Linearised.mean_of(samples).interval(1 - _FALSE_ALARMS / len(cases))
         # Where a rare reward happens not to occur, the returns look far steadier than they are.
         if low * high > 0 and gap**2 > 16 * noise / counts.sum():
             span = f" {key[rows].min():.4g} to {key[rows].max():.4g}" if len(key) > 1 else ""
             found.append((abs(gap), name + span, value[rows].mean(), completed[rows].mean()))
 
     # This also serves a log with too few episodes for the test above.
-    fitted, (low, high) = value[first].mean(), estimate.interval
-    if abs(fitted - estimate.value) > max(least, high - low):
+    fitted = value[steps.first].mean()
+    if abs(fitted - estimate.value) > max(least, 2 * estimate.half_width):
         found.append((abs(fitted - estimate.value), cases[0][0], fitted, estimate.value))
     if not found:
         return None
@@ -64,32 +67,28 @@ def contradiction(
     )
 
 
-def _orderings(log: Log, fit: Fit, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """What is known before a row's return is, and so cannot predict a true value's error."""
-    yield "Where values run from", value
-    yield "At the episodes' steps", positions(log.fields["first"]) + 1
-    if not isinstance(fit.family, Table):
-        for name, column in zip(
-            log.dimensions[:_MOST_DIMENSIONS], log.fields["state"].T, strict=False
-        ):
-            yield f"Where {shown(name)} runs from", column
-
-
 def change_of_policy(
-    fields: Fields, fit: Fit, value: np.ndarray, completed: np.ndarray, random: np.random.Generator
+    steps: Steps,
+    fields: Mapping[str, np.ndarray],
+    cells: np.ndarray | None,
+    value: np.ndarray,
+    completed: np.ndarray,
+    random: np.random.Generator,
 ) -> str | None:
-    """Whether episodes from different parts of the log differ more than shuffled ones do."""
-    unit, residual = fit.unit, completed - value
-    heads, lengths = np.unique(unit, return_index=True)[1], np.bincount(unit)
-    episodic = fields["first"][heads].all()
+    """Whether episodes from different parts of the log differ more than shuffled ones do.
+
+    `fields` has each step's `row`, and any `action` and `lane`. `cells` are those of a table.
+    """
+    heads, lengths = np.unique(steps.unit, return_index=True, return_counts=True)[1:]
     # Rounding and the ridge leave a residual even where nothing is random.
-    residual = residual * (residual.std() > 1e-3 * np.abs(completed).mean())
-    signs = {"returns": [np.bincount(unit, residual) / lengths, residual[heads]]}
-    if "action" in fields and (episodic or isinstance(fit.family, Table)):
-        signs["actions"] = [np.bincount(unit, x) / lengths for x in _surprises(fields, fit)]
+    residual = (completed - value) * ((completed - value).std() > 1e-3 * np.abs(completed).mean())
+    signs = {"returns": [steps.by_unit(residual) / lengths, residual[heads]]}
+    if "action" in fields and (steps.first[heads].all() or cells is not None):
+        state = np.zeros(len(steps), int) if cells is None else cells
+        signs["actions"] = [steps.by_unit(x) / lengths for x in _surprises(fields["action"], state)]
 
     # Lanes run side by side, so time is a row's place in its own.
-    lane = fields.get("lane", np.zeros(len(unit)))
+    lane = fields.get("lane", np.zeros(len(steps)))
     time = pd.Series(fields["row"]).groupby(lane).rank().to_numpy()
     order = np.argsort(time[heads], kind="stable")
     # The log's end cuts the last episode of every lane short, which alone would set those apart.
@@ -106,12 +105,10 @@ def change_of_policy(
     )
 
 
-def _surprises(fields: Fields, fit: Fit) -> Iterator[np.ndarray]:
-    """How each row's action differs from the usual one: in its state, if states recur."""
-    action = fields["action"].reshape(len(fit.unit), -1)[:, :_MOST_DIMENSIONS].astype(float)
+def _surprises(action: np.ndarray, state: np.ndarray) -> Iterator[np.ndarray]:
+    """How each row's action differs from the usual one in its numbered state."""
+    action = action.reshape(len(state), -1)[:, :_MOST_DIMENSIONS].astype(float)
     action = np.nan_to_num(action, posinf=0, neginf=0)
-    tabular = isinstance(fit.family, Table)
-    state = fit.family.fields["state"][:, 0].astype(int) if tabular else np.zeros(len(action), int)
 
     def usual(column: np.ndarray) -> np.ndarray:
         return (np.bincount(state, column) / np.maximum(np.bincount(state), 1))[state]
@@ -152,17 +149,23 @@ def _drifts(signs: np.ndarray, random: np.random.Generator) -> bool:
 
 
 def against_a_constant(
-    found: Search, fit: Fit, value: np.ndarray, random: np.random.Generator, *, constant: bool
+    found: Search, model: Model, random: np.random.Generator
 ) -> tuple[str, bool]:
     """How the values compare with a constant, and whether the evidence backs them."""
-    if constant:
+    steps, gain = model.steps, found.gain
+    if steps.have_constant_returns:
         return "One value fits every row.", True
-    if found.gain > 2:
+    if gain > 2:
         return "The value function predicts them better than a constant does.", True
-    # Returns can be so noisy as to hide good values. Then the fit's own steadiness is the evidence.
-    share = _chance_error(fit, value, random)
+    # Returns can be so noisy as to hide good values. Then the fit's own steadiness is the evidence,
+    # by a wild bootstrap: the TD errors as rewards, with a random sign for each episode.
+    signs = random.choice([-1, 1], (steps.unit[-1] + 1, _DRAWS))[steps.unit]
+    errors = model.dynamics.here @ model.solved(signs * model.errors[:, None])[0]
+    spread = model.values.std()
+    varies = spread > 1e-6 * np.abs(model.values).mean()
+    share = np.sqrt(errors.var(0).mean()) / spread if varies else np.inf
     moved = f"chance in the log moves its values by about {share:.0%} of their spread"
-    if share < 0.5 and found.gain > -2:
+    if share < 0.5 and gain > -2:
         return (
             "That randomness hides any gain of the value function over a constant. But refits "
             f"show that states do differ in value: {moved}."
@@ -172,12 +175,3 @@ def against_a_constant(
         f"chance would explain{f', and {moved}' if 0.5 <= share < np.inf else ''}. The state may "
         "not predict the rewards, or the log is too short."
     ), False
-
-
-def _chance_error(fit: Fit, value: np.ndarray, random: np.random.Generator) -> float:
-    """The jackknife's error of the differences between states' values, over their spread."""
-    if value.std() <= 1e-6 * np.abs(value).mean():
-        return np.inf
-    refits = fit.refitted_values(random.permutation(len(value))[:_SAMPLE])
-    variance = (refits.shape[1] - 1) * np.var(refits - refits.mean(0), axis=1).mean()
-    return float(np.sqrt(variance) / value.std()) if np.isfinite(variance) else np.inf
