@@ -167,14 +167,13 @@ class Judge:
         return Verdict(chosen, model, estimates, leading, faults, doubts, gaps, estimated)
 
     def _model(self, question: Question) -> tuple[int, Model | Induction, float]:
-        """The one with the least TD error, and how far those that fit about as well differ."""
+        """The one with the least TD error, and how far the runner-up differs beyond chance."""
         models = {place: fitted.model(question) for place, fitted in self.fits.items()}
         errors = {x: np.nan_to_num(np.linalg.norm(y.errors), nan=np.inf) for x, y in models.items()}
-        best = min(errors, key=errors.__getitem__)
-        rivals = [x for x in models if x != best and errors[x] <= _AS_GOOD * errors[best]]
-        apart = [models[x].direct - models[best].direct for x in rivals]
-        beyond_chance = [max(x.value**2 - x.standard_error**2, 0) for x in apart]
-        return best, models[best], float(np.sqrt(np.mean(beyond_chance or [0])))
+        best, *others = sorted(errors, key=errors.__getitem__)
+        rival = others[0] if others and errors[others[0]] <= _AS_GOOD * errors[best] else best
+        apart = models[rival].direct - models[best].direct
+        return best, models[best], np.sqrt(max(apart.value**2 - apart.standard_error**2, 0))
 
 
 def _settled(rungs: list[Rung], direct: Linearised, shifts: dict[str, float]) -> dict[str, Rung]:

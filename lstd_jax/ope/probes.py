@@ -80,10 +80,13 @@ class Probe:
         rewards = (columns - model.discount[:, None] * crossed(following, there)) @ basis
         missed = crossed(starts, here[steps.first]).mean(0) @ basis - model.visits @ rewards
         news *= regression.weight[:, None]
+        weights = news @ np.linalg.lstsq(model.solved(rewards)[2].T @ news, missed, 1e-6)[0]
+        shift = float(weights @ model.errors)
+        if self.fault == FEATURES:  # Some are always lacking, so only a move beyond chance counts.
+            chance_squared = np.square(steps.by_unit(weights * model.errors)).sum()
+            return np.sign(shift) * np.sqrt(max(shift**2 - chance_squared, 0))
         # Noise in the transitions can hide a shift that the rewards show clearly.
-        errors = np.column_stack([model.errors, steps.reward * self._in_rewards])
-        fit = np.linalg.lstsq(news.T @ model.solved(rewards)[2], news.T @ errors, 1e-6)
-        return float(max(missed @ fit[0], key=abs))
+        return max(shift, float(weights @ steps.reward) * self._in_rewards, key=abs)
 
     def _weights(self, model: Model, chance: np.ndarray) -> list[np.ndarray]:
         weight = self.regression.weight

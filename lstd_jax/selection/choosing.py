@@ -12,7 +12,7 @@ from lstd_jax.selection.families import Family, Table, given, smooth_families
 from lstd_jax.selection.search import FINALISTS, Candidate, Search, search
 from lstd_jax.selection.steps import Steps
 
-_ROUGH = 1.02
+_TIED, _ROUGH = 1.002, 1.02
 _MOST_RIDGE = 1e-6
 _MOST_ACTIONS = 8
 
@@ -74,7 +74,8 @@ def for_targets(
     for family in families[: FINALISTS if is_rough else 1]:
         # What predicts best has as much bias as variance, and an interval would not show the bias.
         best, size = family.iloc[0], family["size"]
-        most = 1.5 * max(best["size"], 8) * (len(steps) / best["fitted_rows"]) ** (1 / 3)
+        enough = size[family["held_out_rmse"] <= _TIED * best["held_out_rmse"]].min()
+        most = 1.5 * max(enough, 8) * (len(steps) / best["fitted_rows"]) ** (1 / 3)
         ridges = family.loc[size == size[size <= most].max(), "ridge_per_row"]
         chosen.append(int((ridges <= _MOST_RIDGE).idxmax()))
     return found, chosen
