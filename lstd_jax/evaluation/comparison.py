@@ -20,6 +20,7 @@ from lstd_jax.plots import reports as figures
 def report(read: Reading, judge: Judge, verdicts: Mapping[str, Verdict]) -> Comparison:
     """From each target's verdict, by its name."""
     logged, best = judge.logged.estimate, may_be_best(verdicts)
+    mark = "may be best" if best[1:] else "best"
     gains = {name: x.estimate - logged for name, x in verdicts.items()}
     table = pd.DataFrame(
         x.estimate.numbers() | gains[name].numbers("gain", "gain_low", "gain_high")
@@ -42,7 +43,7 @@ def report(read: Reading, judge: Judge, verdicts: Mapping[str, Verdict]) -> Comp
             spans[name],
             *map(with_interval, [x.estimate, gains[name]]),
             x.leading,
-            _standing(x, name in best),
+            "not trusted" if x.doubts else mark if name in best else "ruled out",
         )
         for name, x in verdicts.items()
     ]
@@ -65,7 +66,7 @@ def report(read: Reading, judge: Judge, verdicts: Mapping[str, Verdict]) -> Comp
         ]
     paragraphs.append(method(judge, list(verdicts.values())))
     marked = [name for name in best if not verdicts[name].doubts]
-    drawn = figures.intervals(table.assign(backed=table["trusted"]), marked, "may be best", logged)
+    drawn = figures.intervals(table.assign(backed=table["trusted"]), marked, mark, logged)
     return Comparison(
         results=as_text(table.reset_index().assign(best=table.index.isin(best))),
         summary=summary.page("Comparison of policies", read, paragraphs),
@@ -81,10 +82,6 @@ def report(read: Reading, judge: Judge, verdicts: Mapping[str, Verdict]) -> Comp
     )
 
 
-def _standing(verdict: Verdict, may_be: bool) -> str:
-    return "not trusted" if verdict.doubts else "may be best" if may_be else "ruled out"
-
-
 def _verdict(table: pd.DataFrame, best: list[str]) -> str:
     def named(names: list[str]) -> str:
         return ", ".join(code_span(str(name)) for name in names)
@@ -94,7 +91,7 @@ def _verdict(table: pd.DataFrame, best: list[str]) -> str:
     sentences = [f"**The best is one of {named(best)}.** The log cannot tell which."]
     if len(best) == 1:
         sentences = [f"**{named(best)} is the best.**"] * (len(table) > 1)
-    for verb, rows in [("More", table["gain_low"] > 0), ("Less", table["gain_high"] < 0)]:
+    for than, rows in [("more", table["gain_low"] > 0), ("less", table["gain_high"] < 0)]:
         if names := list(table.index[rows & table["trusted"]]):
-            sentences.append(f"{verb} than the logged policy is earned by {named(names)}.")
+            sentences.append(f"{named(names)} would earn {than} than the logged policy.")
     return " ".join(sentences)

@@ -8,7 +8,8 @@ from lstd_jax.evaluation.reading import Reading
 from lstd_jax.evaluation.result import Evaluation, OffPolicy, of_values
 from lstd_jax.evaluation.summary import with_interval
 from lstd_jax.io.report import markdown_table
-from lstd_jax.ope.judge import DIRECT, ROBUST, Judge, Verdict
+from lstd_jax.ope.judge import DIRECT, Judge, Verdict
+from lstd_jax.ope.support import state_visits
 from lstd_jax.plots import reports as figures
 from lstd_jax.selection.families import label
 
@@ -40,7 +41,7 @@ def report(read: Reading, judge: Judge, verdict: Verdict, labels: np.ndarray | N
         (name, with_interval(x.estimate), x.support, f"{x.effective_episodes:,.0f}", x.status)
         for name, x in verdict.estimates.items()
     ]
-    visits = np.nan_to_num(model.visits, posinf=0).clip(min=1e-300)
+    visits = state_visits(model)
     visits, states = visits / visits.sum(), np.vstack([read.steps.state, verdict.gaps.state])
     paragraphs = [
         f"**Estimate: {with_interval(verdict.estimate)}.** {_verdict(found)}",
@@ -50,7 +51,7 @@ def report(read: Reading, judge: Judge, verdict: Verdict, labels: np.ndarray | N
         "## The estimators",
         markdown_table(header, rows),
         f"{method(judge, [verdict])} {_choice(verdict)}",
-        *coverage.paragraphs(read.log, visits, found.gaps),
+        *coverage.paragraphs(found.gaps),
     ]
 
     shown = estimates.assign(backed=estimates["status"] == "OK").set_index("estimator")
@@ -114,4 +115,4 @@ def _choice(verdict: Verdict) -> str:
     if verdict.faults:
         faults = " or ".join(verdict.faults)
         return f"It failed, through {faults}. So the {verdict.leading} estimate is used."
-    return f"It passed. The {ROBUST} estimate is used, since that relies on it less."
+    return f"The {verdict.leading} estimate is used, since that relies on it less."

@@ -38,11 +38,13 @@ class Reading:
         gamma = float(ZERO_TO_ONE.check("gamma", gamma))
         if horizon is not None and (horizon := count("horizon", horizon)) > _LONGEST_HORIZON:
             raise ValueError(f"horizon is {horizon:,}, but the limit is {_LONGEST_HORIZON:,}")
-        log = counted_log(source, options)
+        log = counted_log(source, options | {"horizon": horizon or 0})
         steps = _steps(log.fields, gamma)
         found = steps.found_horizon(log.fields["terminated"])
         if horizon is not None:
             log.remarks.warnings[:] = [x for x in log.remarks.warnings if AT_A_LIMIT not in x]
+            if late := np.count_nonzero(steps.time >= horizon):
+                log.remarks.notes.append(f"Rows after the horizon were left out: {late:,}.")
             fields = {name: x[steps.time < horizon] for name, x in log.fields.items()}
             log, steps = dataclasses.replace(log, fields=fields), _steps(fields, gamma)
         if len(steps) < _LEAST_ROWS:

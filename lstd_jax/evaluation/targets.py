@@ -44,14 +44,11 @@ def questions(
 ) -> tuple[Judge, list[Question], np.ndarray | None]:
     """A judge of the log, a question for each target, and the discrete actions in order."""
     fields, seed = read.log.fields, int(random.integers(2**31))
-    ratio = fields["ratio"] if np.any(fields.get("ratio", 1) != 1) else None
     if not targets:
         only, weight = Choices(np.ones((len(read.steps), 1))), fields["ratio"]
         judge = Judge(read.steps, only, read.table, random, features=features, weight=weight)
         return judge, [Question(only, only, weight)], np.zeros(0)
-    if ratio is not None and "behaviour" not in fields and len(targets) > 1:
-        raise ValueError("a ratio belongs to one target, so give behaviour, or ratios of 1")
-
+    has_ratios = "behaviour" not in fields and np.any(fields.get("ratio", 1) != 1)
     action = actions.logged_actions(fields, "a target")
     asked, doubts = list[Asked](), [list[str]() for _ in targets]
     for (role, target), own in zip(targets.items(), doubts, strict=True):
@@ -73,13 +70,27 @@ def questions(
                 f"target's actions have dimension {here.actions.shape[-1]}, but those in the log "
                 f"have {logged.shape[-1]}"
             )
+        chance = (here.probabilities * taken.probabilities).sum(1)
+        # Ratios belong to one target. Of several, only discrete ones can show which.
+        fits = has_ratios and (
+            len(asked) == 1 if labels is None else _suit(fields["ratio"], chance, here)
+        )
+        ratio = fields["ratio"] if fits else None
         if "behaviour" in fields:
-            chance = (here.probabilities * taken.probabilities).sum(1)
             ratio = (_density(read, target) if labels is None else chance) / fields["behaviour"]
         found.append(Question(here, following, ratio, tuple(doubt)))
     chance = fields.get("behaviour")
     judge = Judge(read.steps, taken, read.table, random, features=features, behaviour=chance)
     return judge, found, labels
+
+
+def _suit(ratio: np.ndarray, chance: np.ndarray, target: Choices) -> bool:
+    """Whether these could be the ratios of a target that gives the logged actions this `chance`."""
+    surplus = ratio * chance - np.square(target.probabilities).sum(1)
+    is_off = abs(surplus.mean()) > 0.01 + 4 * surplus.std() / np.sqrt(len(ratio))
+    return not is_off and bool(
+        np.all((ratio > 1e-6) | (chance < 1e-3)) and not ratio[chance == 0].any()
+    )
 
 
 def _listed(read: Reading, role: str, doubts: list[str]) -> Asked:
@@ -115,7 +126,7 @@ def _called(read: Reading, target: Any, seed: int) -> Asked:
     steps, log = read.steps, read.log
     if _takes_a_batch(target):
         both = [_of_batch(read, target, x) for x in (steps.state, steps.next_state)]
-        is_drawn = both[0].ndim == 1 or log.fields["action"].dtype.kind == "f"
+        is_drawn = both[0].size in (len(steps), log.fields["action"].size)
     else:
         policy, draws = Target(target, None, jax.random.key(seed)), 2 * np.arange(len(steps))
         asked = [
@@ -131,10 +142,14 @@ def _called(read: Reading, target: Any, seed: int) -> Asked:
         return _of_actions(read, *both)
     here, following = (x / x.sum(1, keepdims=True) for x in both)
     labels = np.arange(here.shape[1])
+    levels = np.unique(log.fields["action"])
+    are_amounts = _takes_a_batch(target) and len(levels) == len(labels) and (levels != labels).any()
+    labels = levels if are_amounts else labels
     actions.places(log.fields, labels, log.actions, here, "the target", log.remarks)
-    if log.actions:
-        order = f"The target's probabilities were taken in this order: {listed(log.actions)}."
-        log.remarks.warnings.append(order)
+    if order := listed(log.actions or [str(x) for x in labels if are_amounts]):
+        log.remarks.warnings.append(
+            f"The target's probabilities were taken in this order: {order}."
+        )
     return Choices(here), Choices(following), labels
 
 
@@ -175,15 +190,15 @@ def _of_policy(policy: Target, states: np.ndarray, draws: np.ndarray) -> Any:
 def _of_actions(read: Reading, *chosen: np.ndarray) -> Asked:
     """Actions are discrete if they are whole numbers, or if all are among a few that recur."""
     action, both = read.log.fields["action"], np.stack(chosen).reshape(2, len(read.steps), -1)
-    if action.dtype.kind == "i" and action.ndim == 1:
-        if both.shape[-1] != 1 or (both % 1).any():
+    levels, is_whole = np.unique(action), both.shape[-1] == 1 and not (both % 1).any()
+    if action.dtype.kind == "i" and action.ndim == 1 and (is_whole or len(levels) <= _MOST_LEVELS):
+        if not is_whole:
             raise ValueError("the log's actions are whole numbers, but the target's are not")
         labels = np.union1d(action, both.astype(int))
         shares = 1.0 * (both == labels)
         log = read.log
         actions.places(log.fields, labels, log.actions, shares[0], "the target", log.remarks)
         return Choices(shares[0]), Choices(shares[1]), labels
-    levels = np.unique(action)
     few = action.size == len(action) and len(levels) <= min(_MOST_LEVELS, len(action) / 10)
     if few and both.shape[-1] == 1 and (shares := np.isclose(both, levels, 1e-6, 0)).any(-1).all():
         return Choices(1.0 * shares[0]), Choices(1.0 * shares[1]), levels

@@ -59,7 +59,8 @@ def _of_transitions(data: Transitions, reading: dict[str, Any]) -> Log:
     columns = vars(data) | {"terminated": is_terminal(data)}
     table = {name: x[live] for name, x in columns.items() if x is not None}
     discount = table.pop("discount", None)
-    log = read_log(table, **reading | {"weight": "weight", "ratio": "ratio"})
+    options: dict[str, Any] = reading | {"weight": "weight", "ratio": "ratio"}
+    log = read_log(table, **options)
     fields = log.fields | {"row": live[log.fields["row"]]}
     if discount is not None:
         fields["discount"] = discount[log.fields["row"]]

@@ -20,7 +20,7 @@ from lstd_jax.ope.model import Induction, Model
 from lstd_jax.ope.probes import FEATURES, HISTORY, REMEDIES, Probe, columns
 from lstd_jax.ope.question import Question, estimated_behaviour, inputs
 from lstd_jax.ope.support import supported
-from lstd_jax.selection.choosing import for_targets, plain
+from lstd_jax.selection.choosing import commonest, for_targets, plain
 from lstd_jax.selection.families import Table, smooth_families
 from lstd_jax.selection.steps import Steps
 
@@ -28,12 +28,13 @@ DIRECT, SAMPLING, ROBUST = "direct", "importance sampling", "doubly robust"
 REJECTED = "REJECTED"
 
 _DISAGREES = 0.998
-_AS_TIGHT = 1.2
+_HANDICAPS = {DIRECT: 1.2, SAMPLING: 2}
+"""One relies on the model, and the other's width is the least sure."""
 _SLIGHT = 0.05
 _FLOOR = 0.05
 _AS_GOOD = 1.5
 _BIASES = 1.5
-_ENOUGH_EPISODES = 50
+_ENOUGH = 50
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,12 @@ class Judge:
         weight: np.ndarray | float = 1.0,
     ) -> None:
         self.steps, self.taken, self.limits = steps, taken, [*limits(steps, table)]
-        table = table if table and table.preferred else None
-        self.states = Fitted(steps, plain(table or smooth_families(steps.state, random)[0]))
+        table, action = table if table and table.preferred else None, taken.probabilities
+        family = table or smooth_families(steps.state, random, outputs=commonest(action))[0]
+        self.states = Fitted(steps, plain(family))
         logged, seen = self.states.model(), replace(steps, state=inputs(steps.state, taken))
         of_pairs, ahead = table if taken.actions is None else None, logged.stationary.next_values
-        self.search, places = for_targets(
-            of_pairs, features, seen, taken.probabilities, ahead, random
-        )
+        self.search, places = for_targets(of_pairs, features, seen, action, ahead, random)
         if taken.actions is None and table is None:
             self.states = Fitted(steps, self.search.candidates[places[0]])
             logged = self.states.model()
@@ -99,9 +99,13 @@ class Judge:
         returns = steps.completed(logged.next_values)[steps.first | steps.is_stream]
         self.slight = _SLIGHT * returns.std()
 
-        if taken.probabilities.shape[1] > 1 and not is_exact:
+        self.behaviour, self.avoided = np.ones(len(steps)), False
+        if action.shape[1] > 1:
+            phi = family.encoded(steps.state, min(max(len(steps) // 50, 16), 64))
+            self.behaviour, self.avoided = estimated_behaviour(steps, phi, action)
+        if action.shape[1] > 1 and not is_exact:
             # An approximate Q should be as good for the actions that the log seldom takes.
-            action, chance = taken.probabilities, self.behaviour if behaviour is None else behaviour
+            chance = self.behaviour if behaviour is None else behaviour
             weight = 1 / (chance + _FLOOR * (action @ action.mean(0)))
             weight *= (action @ action.sum(0)) / (action @ (weight @ action))
         self.fits = {x: Fitted(steps, self.search.candidates[x], taken, weight) for x in places}
@@ -110,19 +114,14 @@ class Judge:
         )
 
     @cached_property
-    def behaviour(self) -> np.ndarray:
-        """The estimated probability of each logged action."""
-        return estimated_behaviour(self.steps, self.states.phi, self.taken.probabilities)
-
-    @cached_property
     def _constant(self) -> Model | Induction:
         pooled = Table("", 0, None, (1,), states=self.steps.state[:0])
         return Fitted(self.steps, plain(pooled)).model()
 
     def __call__(self, question: Question) -> Verdict:
         chosen, model, spread = self._model(question)
-        direct, gaps = supported(model, self.taken, question)
-        direct, slight = direct.widened(_BIASES * spread), max(self.slight, _BIASES * spread)
+        covered, gaps = supported(model, self.taken, question, self.avoided)
+        direct, slight = covered.widened(_BIASES * spread), max(self.slight, _BIASES * spread)
         chance = (question.here.probabilities * self.taken.probabilities).sum(1)
         tested, ratio = model.stationary, question.ratio
         shifts = {
@@ -153,14 +152,21 @@ class Judge:
         if FEATURES in faults and model is tested and question.ratio is not None:
             estimates |= _settled(rungs, model.direct, shifts)
 
-        widths = {DIRECT: _AS_TIGHT * direct.estimate.half_width} if estimates[DIRECT].is_ok else {}
         # Estimated ratios can be wrong in just the places where the model is, so they never lead.
-        for name in [*estimates][2:] if question.ratio is not None else []:
-            # Where the weights fall short, the model's bias stays.
-            rung = estimates[name]
-            estimates[name] = rung = rung.widened((1 - rung.support) * direct.estimate.slack)
-            if rung.is_ok and rung.effective_episodes >= _ENOUGH_EPISODES:
-                widths[name] = rung.estimate.half_width
+        names = [*estimates] if question.ratio is not None else [DIRECT]
+        for name in names[2:]:
+            # The model's bias stays where the weights fall short. So does a table's guess at
+            # untried pairs, since its errors sum to 0 in each pair.
+            is_table = tested.dynamics.regression.counts is not None
+            short = (1 - estimates[name].support) * direct.estimate.slack
+            estimates[name] = estimates[name].widened(short, is_table * covered.estimate.slack)
+            if is_table and not covered.is_ok:
+                estimates[name] = replace(estimates[name], status=covered.status)
+        widths = {
+            name: _HANDICAPS.get(name, 1) * x.estimate.half_width
+            for name, x in estimates.items()
+            if name in names and x.is_ok and (name == DIRECT or x.effective_episodes >= _ENOUGH)
+        }
         leading = min(widths, key=widths.__getitem__, default=DIRECT)
         doubts += [] if widths else [_why_not(direct, faults, logged=question.ratio is not None)]
         estimated = ratio is not question.ratio
@@ -223,12 +229,13 @@ def _of_ratios(ratio: np.ndarray) -> list[str]:
 
 
 def _why_not(direct: Rung, faults: list[str], *, logged: bool) -> str:
-    if not direct.is_ok:
-        return (
-            "The log does not cover what the target does, or too few episodes carry the weight: "
-            f"the support is {direct.support:.2f}, with {direct.effective_episodes:,.0f} effective "
-            "episodes. Gather more episodes, from a policy nearer the target."
-        )
-    ratios = "too few episodes follow the target" if logged else "the log has no probabilities"
-    causes = " ".join(f"It may be {fault}: {REMEDIES[fault]}." for fault in faults)
-    return f"The model of the task fails its tests, and {ratios} to do without it. {causes}"
+    if direct.is_ok:
+        ratios = "Too few episodes follow the target" if logged else "No probabilities are logged"
+        causes = " ".join(f"It may be {fault}: {REMEDIES[fault]}." for fault in faults)
+        return f"The model of the task fails its tests. {causes} {ratios}, so ratios cannot help."
+    if direct.support > 0.99:
+        return "Too few episodes carry the estimate, or its value is beyond what rewards allow."
+    return (
+        f"The log does not cover what the target does: the support is {direct.support:.2f}. Gather "
+        "more episodes, from a policy nearer the target. Features of your own need a constant."
+    )

@@ -12,7 +12,7 @@ from lstd_jax.selection.steps import FEW_EPISODES, Steps
 def limits(steps: Steps, table: Table | None) -> Iterator[str]:
     """The reasons for doubt that hold for every policy."""
     episodes = steps.first.sum()
-    if episodes < FEW_EPISODES and not steps.is_stream:
+    if episodes < FEW_EPISODES and (steps.horizon or not steps.is_stream):
         yield f"With only {episodes} episodes, the error and interval are rough."
     if not steps.reward.any():
         yield (

@@ -38,11 +38,9 @@ def logged_value(model: Model | Induction) -> LoggedValue:
     weights, remaining = products(steps, np.ones(len(steps))), steps.remaining[starts]
     method = "The start-state value is the mean return of the episodes"
     if not remaining.any():
-        returns, found = (
-            Linearised.mean_of(completed[starts]),
-            model.corrected(weights, exact=weights),
+        found = replace(
+            model.corrected(weights, exact=weights), value=completed[starts].mean().item()
         )
-        found = replace(found, value=returns.value)
         return LoggedValue(found, f"{method}, so no features bias it.")
 
     lengths, share = steps.last[starts] - starts + 1, remaining.mean()

@@ -24,7 +24,7 @@ CLOCK, HISTORY, FEATURES = "a missing clock", "a hidden state", "poor features"
 REMEDIES = {
     CLOCK: "the step predicts its errors, so add the step to the state",
     HISTORY: "an episode's past predicts its errors, so add what that leaves behind to the state",
-    FEATURES: "other features would change the estimate, so give your own with features=",
+    FEATURES: "other features would change the estimate, so try richer ones, with features=",
 }
 
 _FALSE_ALARMS = 0.003

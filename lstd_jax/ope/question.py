@@ -1,6 +1,6 @@
 """What a target would have done in a log, and how likely the logged policy was to do the same."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,14 +32,16 @@ def inputs(states: np.ndarray, choices: Choices) -> np.ndarray:
     return states if choices.actions is None else np.hstack([states, choices.actions[:, 0]])
 
 
-def estimated_behaviour(steps: Steps, phi: Encoded, taken: np.ndarray) -> np.ndarray:
-    """Each logged action's probability, by a regression of the one-hot actions on other episodes.
+def estimated_behaviour(steps: Steps, phi: Encoded, taken: np.ndarray) -> tuple[Any, Any]:
+    """Each logged action's probability, and in each row the actions that the log avoids there.
 
-    No action gets less than a tenth of its share of the whole log, which bounds the ratios.
+    Both come from a regression of the one-hot actions, on other episodes. No action gets less than
+    a tenth of its share of the whole log, which bounds the ratios. It is avoided in the rows that
+    give it less than all but two of those in which it was taken.
     """
-    found, design = np.empty(len(steps)), Design(phi)
+    fitted, design = np.empty(taken.shape), Design(phi)
     for rows in (steps.unit % _FOLDS == fold for fold in range(_FOLDS)):
-        fitted = (design @ Regression(design, 1.0 * ~rows, 1e-6).fit(taken))[rows]
-        fitted = np.maximum(fitted, _FLOOR * taken.mean(0))
-        found[rows] = (fitted * taken[rows]).sum(1) / fitted.sum(1)
-    return found
+        fitted[rows] = (design @ Regression(design, 1.0 * ~rows, 1e-6).fit(taken))[rows]
+    shares = np.maximum(fitted, _FLOOR * taken.mean(0))
+    avoided = fitted < np.partition(np.where(taken, fitted, np.inf), 2, axis=0)[2]
+    return (shares * taken).sum(1) / shares.sum(1), avoided

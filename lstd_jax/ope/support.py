@@ -15,6 +15,7 @@ from lstd_jax.ope.direct_method import (
     MOST_AVOIDED,
     is_impossible,
 )
+from lstd_jax.ope.estimate import LEAST_EPISODES
 from lstd_jax.ope.ladder import Rung
 from lstd_jax.ope.linearised import kish
 from lstd_jax.ope.model import Induction, Model
@@ -26,66 +27,68 @@ _BY_CHANCE, _CHANCES = 0.03, 2
 _far_from_data = jax.jit(far_from_data)
 
 
-def supported(model: Model | Induction, taken: Choices, question: Question) -> tuple[Rung, Gaps]:
-    """The direct estimate with its support, and where the target goes that the log does not."""
-    steps = model.steps
-    weight = np.append(steps.first / steps.first.sum(), np.nan_to_num(model.arrivals).clip(0))
+def state_visits(model: Model | Induction) -> np.ndarray:
+    """How many of the policy's discounted steps each row's state stands for."""
+    steps, arrivals = model.steps, np.nan_to_num(model.arrivals, posinf=0).clip(0)
+    return steps.first / steps.first.sum() + np.roll(arrivals * ~steps.ends, 1)
 
-    def visits(places: np.ndarray) -> Visits:
-        """Of the starts and then the next states, in that order."""
-        early, late = places[places < len(steps)], places[places >= len(steps)] - len(steps)
-        both = (steps.state, question.here), (steps.next_state, question.following)
-        state, choices = jax.tree.map(lambda x, y: np.concatenate([x[early], y[late]]), *both)
-        return Visits(state, choices, weight[places])
 
-    if model.stationary.dynamics.regression.counts is None:
-        drawn = np.random.default_rng(0).choice(len(weight), _VISITS, p=weight / weight.sum())
-        support, gaps = _of_features(model, taken, visits(drawn)._replace(weight=np.ones(_VISITS)))
-        low, beyond = not support >= LEAST_SUPPORT, 0.0
-    else:
-        gaps, by_chance = _of_table(model, taken, visits, weight)
+def supported(
+    model: Model | Induction, taken: Choices, question: Question, avoided: Any
+) -> tuple[Rung, Gaps]:
+    """The direct estimate with its support, and where the target goes that the log does not.
+
+    `avoided` marks the actions that the logged policy seems never to take in each row's state.
+    """
+    steps, dynamics, policy = model.steps, model.stationary.dynamics, question.here.probabilities
+    visits = state_visits(model)
+    if dynamics.regression.counts is not None:
+        counts = dynamics.here.inner(taken.probabilities)
+        seen = dynamics.here @ counts
+        # Chance leaves some pairs out of any log. These would have been seen many times.
+        expected = seen.sum(1) * (policy * (seen == 0)).sum(1) >= EXPECTED_VISITS
+        missing = policy * (seen == 0) * (~counts.any(0) | expected[:, None])
+        gaps = Gaps(steps.state, missing.argmax(1), visits * missing.sum(1))
+        # By Good and Turing, the logged policy would meet new pairs as often as it met some once.
+        by_chance = np.count_nonzero(counts == 1) * np.abs(model.visits).mean()
         support, beyond = np.exp(-abs(model.missed)), max(model.missed - _CHANCES * by_chance, 0)
         low = support < LEAST_SPARSE_SUPPORT or beyond > 1 - LEAST_SUPPORT
         low |= gaps.share.sum() > MOST_AVOIDED
+    else:
+        support, gaps = _near_the_log(model, taken, question)
+        missing, beyond = policy * avoided * (visits / visits.sum())[:, None], 0
+        low = not support >= LEAST_SUPPORT or missing.sum() > MOST_AVOIDED
+        if missing.sum() > max(gaps.share.sum(), _BY_CHANCE):
+            gaps = Gaps(steps.state, missing.argmax(1), missing.sum(1))
+            support, beyond = min(support, 1 - missing.sum()), missing.sum()
 
     # What is not covered may differ from the rest by about as much as the rest varies. What is
     # missing by more than chance may lie at either extreme.
-    fitted = steps.reward + steps.discount * model.next_values - model.errors - model.direct.value
-    typical = np.sqrt(np.mean(fitted**2))
-    direct = model.direct.widened((1 - support) * typical, min(beyond, 1) * np.ptp(fitted))
+    targets = steps.reward + steps.discount * model.next_values
+    typical = np.sqrt(np.mean((targets - model.errors - model.direct.value) ** 2))
+    direct = model.direct.widened((1 - support) * typical, min(beyond, 1) * np.ptp(targets))
     low |= is_impossible(steps, steps.horizon, direct.value, direct.half_width)
+    low |= kish(steps.by_unit(model.visits)) < LEAST_EPISODES
     effective = kish(np.bincount(steps.episode, model.visits))
     return Rung.of(direct, support, effective, low=low), Gaps(*(x[gaps.share > 0] for x in gaps))
 
 
-def _of_table(
-    model: Model | Induction, taken: Choices, visits: Any, weight: np.ndarray
-) -> tuple[Any, float]:
-    """The pairs that the log must have avoided, and how often its own policy would meet new ones.
-
-    That is Good and Turing's estimate, from the pairs that were seen once.
-    """
-    dynamics, places = model.stationary.dynamics, np.flatnonzero(weight)
-    cells = np.append(dynamics.here.phi.whole.indices, dynamics.following.phi.whole.indices)
-    counts, (state, choices, weight) = dynamics.here.inner(taken.probabilities), visits(places)
-    seen = counts[cells[places]]
-    missing = choices.probabilities * (seen == 0)
-    missing *= ~counts.any(0) | (seen.sum(1) * missing.sum(1) >= EXPECTED_VISITS)[:, None]
-    by_chance = np.count_nonzero(counts == 1) * np.abs(model.visits).mean()
-    return Gaps(state, missing.argmax(1), weight * missing.sum(1)), by_chance
-
-
-def _of_features(model: Model | Induction, taken: Choices, visits: Visits) -> tuple[float, Any]:
-    """In many dimensions even the log's own steps seem far from its others. That much is chance."""
-    steps, stationary = model.steps, model.stationary
-    order = np.random.default_rng(0).permutation(len(steps))[:_LOGGED]
-    logged: Any = Visits(steps.state, taken, np.ones(len(steps)))
-    parts = np.split(order, [min(_VISITS, len(steps) // 4)])
+def _near_the_log(model: Model | Induction, taken: Choices, question: Question) -> tuple[Any, Any]:
+    """The share of the target's visits that have logged steps near them, and some that do not."""
+    steps, stationary, random = model.steps, model.stationary, np.random.default_rng(0)
+    weight = np.append(steps.first / steps.first.sum(), np.nan_to_num(model.arrivals).clip(0))
+    is_late, rows = np.divmod(
+        random.choice(len(weight), _VISITS, p=weight / weight.sum()), len(steps)
+    )
+    both = (steps.state, question.here), (steps.next_state, question.following)
+    state, choices = jax.tree.map(lambda x, y: np.where(is_late, y[rows].T, x[rows].T).T, *both)
+    # In many dimensions even the log's own steps seem far from its others. That much is chance.
+    logged = Visits(steps.state, taken, np.ones(len(steps)))
+    parts = np.split(random.permutation(len(steps))[:_LOGGED], [min(_VISITS, len(steps) // 4)])
     own, others = (jax.tree.map(itemgetter(rows), logged) for rows in parts)
-    found = [_far_from_data(padded(others, _LOGGED), padded(x, _VISITS)) for x in (visits, own)]
-    gaps, by_chance = jax.device_get(found)
+    asked = Visits(state, choices, np.ones(_VISITS)), padded(own, _VISITS)
+    gaps, by_chance = jax.device_get([_far_from_data(padded(others, _LOGGED), x) for x in asked])
     far = max(gaps.share.sum() - by_chance.share.sum(), 0)
     total = stationary.visits @ (1 - stationary.discount)
-    return min(total, 1 / max(total, 1), 1 - far), gaps._replace(
-        share=gaps.share * (far > _BY_CHANCE)
-    )
+    gaps = gaps._replace(share=gaps.share * (far > _BY_CHANCE))
+    return min(total, 1 / max(total, 1), 1 - far), gaps

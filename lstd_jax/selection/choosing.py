@@ -22,6 +22,11 @@ def plain(family: Family) -> Candidate:
     return Candidate(family, max(x for x in family.sizes if x <= max(32, family.sizes[0])), 1e-6)
 
 
+def commonest(taken: np.ndarray) -> np.ndarray:
+    """The columns of the few one-hot actions that were taken most."""
+    return taken[:, np.argsort(-taken.sum(0))[:_MOST_ACTIONS]]
+
+
 def for_logged_policy(
     own: list[Family],
     features: Any,
@@ -59,8 +64,7 @@ def for_targets(
         families = given(features, steps.state.shape[1])
     elif table is None:
         # Q may jump where the logged policy does, and then its actions show the place best.
-        commonest = taken[:, np.argsort(-taken.sum(0))[:_MOST_ACTIONS]]
-        outputs = np.column_stack([steps.reward, goal, commonest])
+        outputs = np.column_stack([steps.reward, goal, commonest(taken)])
         families = smooth_families(steps.state, random, outputs=outputs)
     found = search(families, replace(steps, reward=goal, discount=0 * goal), goal, random, taken)
 

@@ -93,7 +93,7 @@ class Steps:
     def have_constant_returns(self) -> bool:
         """Whether one value satisfies the Bellman equation in every row."""
         slope = 1 - self.discount
-        value = self.reward[slope.argmax()] / slope.max()
+        value = self.reward[slope.argmax()] / (slope.max() or 1)
         return bool(np.allclose(self.reward, slope * value, rtol=1e-6, atol=0))
 
     def found_horizon(self, terminated: np.ndarray) -> int | None:

@@ -76,6 +76,24 @@ def test_chosen_actions_may_be_names_or_amounts(actions):
     pd.testing.assert_frame_equal(found.table, expected.table)
 
 
+@pytest.mark.parametrize("prices", [np.array([9.99, 14.99, 20]), np.array([10, 15, 20])])
+def test_probabilities_may_be_of_amounts(prices):
+    frame = log().assign(action=lambda x: prices[x.action])
+    frame = frame.rename(columns={f"pi_{i}": f"pi_{x}" for i, x in enumerate(prices)})
+    with pytest.warns(UserWarning, match="taken in this order"):
+        found = lj.compare(frame, gamma=GAMMA, targets={"a": "pi", "b": of_states(TARGET)})
+    expected = lj.evaluate(log(), gamma=GAMMA, target="pi").start_value
+    np.testing.assert_allclose(found.table["value"], expected)
+
+
+def test_a_target_may_always_choose_the_action_called_none():
+    frame = log().assign(action=lambda x: np.array(["none", "call", "mail"])[x.action], rule="none")
+    found = lj.evaluate(frame, gamma=GAMMA, target="rule").start_value
+    assert found == pytest.approx(
+        lj.evaluate(log().assign(a=0), gamma=GAMMA, target="a").start_value
+    )
+
+
 def test_the_command_writes_the_report_and_keeps_names_as_text(tmp_path):
     with_choices().to_csv(tmp_path / "log.csv", index=False)
     options = f"--gamma {GAMMA} --horizon 5 --target @<b>=good --target pi --out {tmp_path / 'out'}"

@@ -74,6 +74,53 @@ def test_the_last_step_may_pay_otherwise():
     assert_near(found, 10 - 2, width=0.5)
 
 
+@pytest.mark.parametrize("flag", ["truncated", "episode"])
+def test_the_last_step_needs_no_flag_and_no_next_state(flag):
+    log = coins(lambda s, a, t: (t == 4) * 5.0 * s, 5)
+    expected, ends = quietly(log).interval, log.pop("terminated")
+    log[flag] = ends if flag == "truncated" else np.arange(len(ends)) // 5
+    assert quietly(log, horizon=5).interval == expected
+    assert "The log shows only 4," in quietly(log, horizon=9, ends="truncated").summary
+
+
+def test_a_table_that_lacks_pairs_is_not_saved_by_its_own_errors():
+    """The target's action was never tried in a sixth of the states, and the errors are 0 there."""
+    random = np.random.default_rng(0)
+    state, follows = random.integers(500, size=4000), random.random(4000) < 0.2
+    log = {"state": state, "action": (state + ~follows) % 2, "pi": state % 2, "done": state >= 0}
+    log |= {"reward": random.normal(follows, 0.3), "mu": np.where(follows, 0.2, 0.8)}
+    found = quietly(log)
+    assert_near(found, 1, width=0.15)
+    assert found.off_policy.estimator == "importance sampling"
+
+
+@pytest.mark.parametrize(("dimensions", "forbidden"), [(6, 0.3), (3, 0.2), (12, 0.5), (1, 0.07)])
+def test_an_action_that_a_rule_forbids_in_some_states_is_not_covered(dimensions, forbidden):
+    random = np.random.default_rng(0)
+    state = random.random((3000, dimensions))
+    action = random.integers(2, size=3000) * (state[:, 0] > forbidden)
+    log = {"state": state, "action": action, "reward": random.normal(action, 0.5)}
+    found = quietly(log, target=lambda x: x[:, :1] < 2, behaviour=None, ends="every_row").off_policy
+    assert not found.trusted
+    assert found.support == pytest.approx(1 - forbidden, abs=forbidden / 3)
+    assert found.gaps.iloc[:, 0].quantile(0.95) < forbidden
+
+
+def test_the_ratios_of_another_target_are_not_used():
+    log = coins(lambda s, a, t: 1.0 * a, 3)
+    for action, estimated in [(0, True), (1, False)]:
+        found = quietly(log | {"rho": 2.0 * (log["action"] == action)}, behaviour=None, ratio="rho")
+        assert ("were estimated" in found.summary) == estimated
+
+
+def test_a_few_episodes_with_a_horizon_get_a_warning():
+    found = quietly(
+        coins(lambda s, a, t: a, 50, episodes=3), horizon=9, target=None, behaviour=None
+    )
+    assert "With only 3 episodes" in found.warnings[0]
+    assert "Rows after the horizon were left out: 123." in found.summary
+
+
 def test_where_the_model_fails_the_ratios_lead_if_they_can():
     """What an action pays depends on the one two steps before, which the state forgets."""
     log = coins(lambda s, a, t: 2 * (t > 1) * np.roll(a, 2), 4)

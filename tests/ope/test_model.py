@@ -93,11 +93,12 @@ def test_the_behaviour_is_estimated_from_other_episodes(data):
     random, steps = np.random.default_rng(0), fit.steps
     chance = 0.5 + 0.08 * steps.state[:, 0].clip(-5, 5)
     taken = np.eye(2)[1 * (random.random(2000) < chance)]
-    found = estimated_behaviour(steps, fit.phi, taken)
+    found, avoided = estimated_behaviour(steps, fit.phi, taken)
+    assert avoided.mean() < 0.01
     assert np.abs(found - np.where(taken[:, 1], chance, 1 - chance)).mean() < 0.03
     # Turning over the other actions of its own episode must not move a row's estimate.
     others = (steps.episode == 0) & (steps.time > 0)
-    again = estimated_behaviour(steps, fit.phi, np.where(others[:, None], 1 - taken, taken))
+    again, _ = estimated_behaviour(steps, fit.phi, np.where(others[:, None], 1 - taken, taken))
     assert again[0] == pytest.approx(found[0], abs=1e-12)
     assert again[10] != pytest.approx(found[10], abs=1e-6)
 

@@ -114,7 +114,7 @@ def read_transitions(
         [ 1.  2. nan] [-1. -1. 10.]
     """
     options = {"ends": ends, "time_limit": time_limit, "axes": axes, "missing": missing}
-    log = read_log(source, layout, decimal=decimal, **options, **columns)
+    log = read_log(source, layout, 0, decimal=decimal, **options, **columns)
     if log.fields.keys() & {"target", "behaviour"} and "ratio" not in log.fields:
         raise ValueError("the ratio needs both target and behaviour, but only one was given")
     for warning in log.remarks.warnings:
@@ -122,8 +122,8 @@ def read_transitions(
     return log.transitions()
 
 
-def read_log(source: Any, layout: str | None = None, **options: Any) -> Log:
-    """`read_transitions`, keeping the account of what was done."""
+def read_log(source: Any, layout: str | None = None, horizon: int = 0, **options: Any) -> Log:
+    """`read_transitions`, with an account of it. An episode's end at a `horizon` is terminal."""
     given = {name: x for name, x in (options | {"layout": layout}).items() if x is not None}
     for name, value in given.items():
         if choice("an option or a column's role", kind(name), OPTIONS) in CHOICES:
@@ -146,6 +146,7 @@ def read_log(source: Any, layout: str | None = None, **options: Any) -> Log:
         remarks.notes += [f"The layout is {chosen.name}."] * (chosen is not PLAIN)
         rows = episodes.with_flags_on_time(rows) if chosen.late_flags else rows
         found = episodes.find_ends(rows, chosen, ends, time_limit, remarks)
+        found = found.at(horizon) if horizon and not chosen.final_row else found
         rows = episodes.with_all_numbers(table, used, rows, found, chosen)
         beside = [column for column in unused if column.shape[:1] == (len(rows),)]
         doubts = [*checks.of_names(beside, used, given), *checks.of_unused(beside, rows, found)]

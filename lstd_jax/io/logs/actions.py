@@ -68,6 +68,9 @@ def with_ratios(fields: Fields, roles: Roles, texts: dict[str, list[str]], remar
             rounding = np.clip(in_hundredths * 0.005 * target.shape[1], ROUNDING, _MOST_ROUNDING)
             refuse(role, total, abs(total - 1) > rounding, "sums to {}, not to 1")
             labels[role], names = _labels(titles, target.shape[1], names, "action" in texts)
+            amounts = [re.findall(r"\d+(?:\.\d+)?$", title) for title in titles]
+            if action.dtype.kind == "f" and all(amounts) and "." in str(amounts):
+                labels[role] = np.array(amounts, action.dtype)[:, 0]
             pairs = zip(labels[role], titles[:12], strict=False)
             matches = ", ".join(f"{called(x, names)} with {listed([y])}" for x, y in pairs)
             remarks.notes += [f"Actions were matched: {matches}."] * (len(titles) > 1)
@@ -95,7 +98,7 @@ def places(
 ) -> np.ndarray:
     """Which of the `target`'s columns each logged action is, given the columns' `labels`."""
     action = logged_actions(fields, owner)
-    if action.dtype.kind != "i" or action.ndim > 1:
+    if action.dtype.kind not in ("i", labels.dtype.kind) or action.ndim > 1:
         raise ValueError(f"{owner} has numbered actions, so each logged one must be a whole number")
     seen, top = np.sort(pd.unique(action)), labels[target.any(0)].max()
     own, logged = (f"numbered from {x.min()} to {x.max()}" for x in (labels, seen))
@@ -125,7 +128,7 @@ def logged_actions(fields: Fields, owner: str) -> np.ndarray:
 
 def called(action: Any, names: Sequence[str]) -> str:
     """An action's name in quotes, or else its number."""
-    return listed([names[action]]) if 0 <= action < len(names) else str(action)
+    return listed([names[action]]) if names and 0 <= action < len(names) else str(action)
 
 
 def _numbered(values: np.ndarray, columns: Sequence[Column], names: list[str]) -> tuple[Any, Any]:

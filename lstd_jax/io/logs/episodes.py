@@ -28,6 +28,12 @@ class Ends(NamedTuple):
     unexplained: np.ndarray
     jumps: np.ndarray
 
+    def at(self, horizon: int) -> "Ends":
+        """Where nothing counts after this many steps, the last needs no flag and no next state."""
+        ends = self.last & (positions(self.first) >= horizon - 1)
+        open_ = {name: getattr(self, name) & ~ends for name in ("truncated", "unexplained")}
+        return self._replace(terminated=self.terminated | ends, **open_)
+
     @property
     def last(self) -> np.ndarray:
         """Where the following row, if any, does not hold the next state."""

@@ -45,8 +45,10 @@ def read(table: Table, roles: Roles, indicate: bool) -> tuple[Rows, list[str], A
     """The rows, the names of the state's dimensions, and by role those of actions that are text."""
     found, names = dict[str, Any](), dict[str, list[str]]()
     ids = functools.cache(functools.partial(cells.ids, table))  # A person's serve twice.
+    is_named = [cells.contents(x) in _NAMES for x in roles.get("action", [])[:2]] == [True]
     for role, (column, *others) in roles.items():
-        if kind(role) in ("action", "target") and not others and cells.contents(column) in _NAMES:
+        texts = (*_NAMES, "none") if is_named else _NAMES  # An action may be called "none".
+        if kind(role) in ("action", "target") and not others and cells.contents(column) in texts:
             (found[role],), names[role] = cells.numbered(table, [column])
         elif kind(role) in ("action", "target"):
             parts = [cells.numbers(table, each) for each in roles[role]]
