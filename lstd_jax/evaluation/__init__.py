@@ -1,10 +1,11 @@
 """From a log to what policies are worth. This reads, asks `ope/`, and writes the report."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from lstd_jax.core.arguments import count
 from lstd_jax.evaluation import comparison, off_policy, on_policy
@@ -70,13 +71,11 @@ def evaluate(
     random = np.random.default_rng(count("seed", seed, least=0))
     targets = {} if target is None else {"target": target}
     read = Reading.of(log, gamma, horizon, reading | columns_of(targets) | {"behaviour": behaviour})
-    if target is None and np.all(read.log.fields.get("ratio", 1) == 1):
-        found = on_policy.report(read, features, random)
-    else:
+    with threadpool_limits(1, "blas"):  # The products are small, and its threads fight XLA's.
+        if target is None and np.all(read.log.fields.get("ratio", 1) == 1):
+            return _warning(on_policy.report(read, features, random))
         judge, (question,), labels = questions(read, targets, features, random)
-        found = off_policy.report(read, judge, judge(question), labels)
-    _warn([*found.warnings, *found.notes])
-    return found
+        return _warning(off_policy.report(read, judge, judge(question), labels))
 
 
 def compare(
@@ -123,12 +122,13 @@ def compare(
     random = np.random.default_rng(count("seed", seed, least=0))
     roles = {f"target {number}": x for number, x in enumerate(targets.values(), 1)}
     read = Reading.of(log, gamma, horizon, reading | columns_of(roles) | {"behaviour": behaviour})
-    judge, asked, _ = questions(read, roles, features, random)
-    found = comparison.report(read, judge, dict(zip(targets, map(judge, asked), strict=True)))
-    _warn([*found.warnings, *found.notes])
-    return found
+    with threadpool_limits(1, "blas"):
+        judge, asked, _ = questions(read, roles, features, random)
+        verdicts = dict(zip(targets, map(judge, asked), strict=True))
+        return _warning(comparison.report(read, judge, verdicts))
 
 
-def _warn(reasons: Iterable[str]) -> None:
-    for reason in reasons:
+def _warning(found: Any) -> Any:
+    for reason in (*found.warnings, *found.notes):
         warnings.warn(reason, stacklevel=3)
+    return found

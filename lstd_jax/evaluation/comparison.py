@@ -38,39 +38,32 @@ def report(read: Reading, judge: Judge, verdicts: Mapping[str, Verdict]) -> Comp
         f"{listed([str(name) for name, x in verdicts.items() if doubt in x.doubts])}: {doubt}"
         for doubt in dict.fromkeys(doubt for x in verdicts.values() for doubt in x.doubts)
     ]
+    marks = {x: mark if x in best else "ruled out" for x, y in verdicts.items() if not y.doubts}
     rows = [
-        (
-            spans[name],
-            *map(with_interval, [x.estimate, gains[name]]),
-            x.leading,
-            "not trusted" if x.doubts else mark if name in best else "ruled out",
-        )
-        for name, x in verdicts.items()
+        (span, with_interval(y.estimate), with_interval(gains[x]), marks.get(x, "not trusted"))
+        for (x, y), span in zip(verdicts.items(), spans.values(), strict=True)
     ]
     paragraphs = [
         _verdict(table, best),
         *summary.as_warnings(reasons),
         summary.what_counts(read),
-        markdown_table(["Target", "Value", "Gain", "Estimator", "Verdict"], rows),
+        markdown_table(["Target", "Value", "Gain", "Verdict"], rows),
         f"The gain is over the logged policy, whose value is {with_interval(logged)}.",
     ]
-    if others := [x for x in verdicts if x != best[0] and not verdicts[x].doubts]:
-        top = best[0]
-        gaps = [
-            (spans[x], with_interval(verdicts[top].estimate - verdicts[x].estimate)) for x in others
-        ]
+    if others := [x for x in marks if x != best[0]]:
+        top = verdicts[best[0]].estimate
+        gaps = [(spans[x], with_interval(top - verdicts[x].estimate)) for x in others]
         paragraphs += [
             "The estimates share their episodes, so a difference can be surer than their own "
             "intervals suggest. Ruling a target out allows for the number of its rivals.",
-            markdown_table(["Target", f"{spans[top]} earns more by"], gaps),
+            markdown_table(["Target", f"{spans[best[0]]} earns more by"], gaps),
         ]
     paragraphs.append(method(judge, list(verdicts.values())))
-    marked = [name for name in best if not verdicts[name].doubts]
-    drawn = figures.intervals(table.assign(backed=table["trusted"]), marked, mark, logged)
+    shown, marked = table.assign(backed=table["trusted"]), [x for x in best if x in marks]
     return Comparison(
         results=as_text(table.reset_index().assign(best=table.index.isin(best))),
         summary=summary.page("Comparison of policies", read, paragraphs),
-        figures={"targets": drawn},
+        figures={"targets": figures.intervals(shown, marked, mark, logged)},
         files={"differences.csv": as_csv(differences)},
         table=table,
         best=best,

@@ -70,7 +70,7 @@ def report(read: Reading, judge: Judge, verdict: Verdict, labels: np.ndarray | N
         results=table.sort_values("td_error", kind="stable", ignore_index=True),
         summary=summary.page("Value of the target policy", read, paragraphs),
         figures=drawn,
-        **of_values(read, model.values, function, {"estimates": estimates, "gaps": found.gaps}),
+        **of_values(read, model.values, function, estimates=estimates, gaps=found.gaps),
         start_value=verdict.estimate.value,
         interval=verdict.estimate.interval(),
         error=float(np.sqrt(np.average(model.errors**2, weights=weight))),

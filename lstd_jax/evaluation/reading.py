@@ -47,10 +47,8 @@ class Reading:
                 log.remarks.notes.append(f"Rows after the horizon were left out: {late:,}.")
             fields = {name: x[steps.time < horizon] for name, x in log.fields.items()}
             log, steps = dataclasses.replace(log, fields=fields), _steps(fields, gamma)
-        if len(steps) < _LEAST_ROWS:
-            raise ValueError(
-                f"the log needs at least {_LEAST_ROWS} transitions, but has {len(steps)}"
-            )
+        if (rows := len(steps)) < _LEAST_ROWS:
+            raise ValueError(f"the log needs at least {_LEAST_ROWS} transitions, but has {rows}")
         if counted := min(filter(None, [horizon, found]), default=None):
             steps = steps.within(counted)
         elif (steps.discount == 1).all():

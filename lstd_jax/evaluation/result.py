@@ -1,6 +1,6 @@
 """What `evaluate` and `compare` give back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,12 +115,7 @@ class Comparison(Report):
         return self.summary
 
 
-def of_values(
-    read: Reading,
-    value: np.ndarray,
-    function: ValueFunction,
-    tables: Mapping[str, pd.DataFrame] = {},
-) -> dict[str, Any]:
+def of_values(read: Reading, value: np.ndarray, function: ValueFunction, **tables: Any) -> Any:
     """What every evaluation has, given each row's value and any further tables."""
     log, columns = read.log, {"episode": read.steps.episode, "reward": read.steps.reward}
     values = pd.DataFrame({"row": log.fields["row"], **columns, "value": value})

@@ -62,7 +62,7 @@ def questions(
 
     found = []
     for (here, following, own), target, doubt in zip(asked, targets.values(), doubts, strict=True):
-        if labels is not None:
+        if labels is not None and not np.array_equal(own, labels):
             moved = 1.0 * (own[:, None] == labels)
             here, following = (Choices(x.probabilities @ moved) for x in (here, following))
         elif here.actions is not None and here.actions.shape != logged.shape:
@@ -134,7 +134,7 @@ def _called(read: Reading, target: Any, seed: int) -> Asked:
         ]
         is_drawn = policy.is_drawn
         both = [x.actions if is_drawn else x.probabilities for x in asked]
-    in_log = np.argsort(log.fields["row"])
+    in_log = np.argsort(log.fields["row"], kind="stable")
     for each, where in zip(both, ["the state", "the next state"], strict=True):
         choices = (_continuous if is_drawn else Choices)(each[in_log])
         require_valid(choices, True, f"{where} of transition")

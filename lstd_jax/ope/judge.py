@@ -94,7 +94,8 @@ class Judge:
         if taken.actions is None and table is None:
             self.states = Fitted(steps, self.search.candidates[places[0]])
             logged = self.states.model()
-        self.logged, is_exact = logged_value(logged), bool(of_pairs) and features is None
+        self.logged, self.is_given = logged_value(logged), features is not None
+        is_exact = bool(of_pairs) and not self.is_given
         self.columns = [*columns(steps, taken, logged.first_values, random, exact=is_exact)]
         returns = steps.completed(logged.next_values)[steps.first | steps.is_stream]
         self.slight = _SLIGHT * returns.std()
@@ -168,7 +169,7 @@ class Judge:
             if name in names and x.is_ok and (name == DIRECT or x.effective_episodes >= _ENOUGH)
         }
         leading = min(widths, key=widths.__getitem__, default=DIRECT)
-        doubts += [] if widths else [_why_not(direct, faults, logged=question.ratio is not None)]
+        doubts += [] if widths else [_why_not(direct, faults, len(names) > 1, self.is_given)]
         estimated = ratio is not question.ratio
         return Verdict(chosen, model, estimates, leading, faults, doubts, gaps, estimated)
 
@@ -228,7 +229,7 @@ def _of_ratios(ratio: np.ndarray) -> list[str]:
     return [doubt] * bool(abs(ratio.mean() - 1) > max(0.02, 4 * ratio.std() / np.sqrt(len(ratio))))
 
 
-def _why_not(direct: Rung, faults: list[str], *, logged: bool) -> str:
+def _why_not(direct: Rung, faults: list[str], logged: bool, given: bool) -> str:
     if direct.is_ok:
         ratios = "Too few episodes follow the target" if logged else "No probabilities are logged"
         causes = " ".join(f"It may be {fault}: {REMEDIES[fault]}." for fault in faults)
@@ -237,5 +238,5 @@ def _why_not(direct: Rung, faults: list[str], *, logged: bool) -> str:
         return "Too few episodes carry the estimate, or its value is beyond what rewards allow."
     return (
         f"The log does not cover what the target does: the support is {direct.support:.2f}. Gather "
-        "more episodes, from a policy nearer the target. Features of your own need a constant."
-    )
+        "more episodes, from a policy nearer the target."
+    ) + " Or add a constant to your features, if they lack one." * given

@@ -38,11 +38,9 @@ class Rung:
     @classmethod
     def of(cls, estimate: Linearised, support: float, effective: float, *, low: bool) -> Self:
         """`low` says that the support is too low."""
-        usable = np.isfinite(estimate.value + estimate.standard_error)
         status = Status.LOW_SUPPORT if low or estimate.freedom + 1 < LEAST_EPISODES else Status.OK
-        return cls(
-            estimate, float(support), effective, (status if usable else Status.SINGULAR).name
-        )
+        status = status if np.isfinite(estimate.value + estimate.half_width) else Status.SINGULAR
+        return cls(estimate, float(support), effective, status.name)
 
     @property
     def is_ok(self) -> bool:
@@ -51,12 +49,8 @@ class Rung:
     @property
     def numbers(self) -> dict[str, Any]:
         """A row for a table."""
-        _, *others = vars(self).items()
-        return (
-            self.estimate.numbers()
-            | {"standard_error": self.estimate.standard_error}
-            | dict(others)
-        )
+        (_, x), *others = vars(self).items()
+        return x.numbers() | dict([("standard_error", x.standard_error), *others])
 
     def widened(self, *slacks: float) -> Self:
         return replace(self, estimate=self.estimate.widened(*slacks))

@@ -38,10 +38,8 @@ def logged_value(model: Model | Induction) -> LoggedValue:
     weights, remaining = products(steps, np.ones(len(steps))), steps.remaining[starts]
     method = "The start-state value is the mean return of the episodes"
     if not remaining.any():
-        found = replace(
-            model.corrected(weights, exact=weights), value=completed[starts].mean().item()
-        )
-        return LoggedValue(found, f"{method}, so no features bias it.")
+        found, mean = model.corrected(weights, exact=weights), float(completed[starts].mean())
+        return LoggedValue(replace(found, value=mean), f"{method}, so no features bias it.")
 
     lengths, share = steps.last[starts] - starts + 1, remaining.mean()
     half = int(np.median(lengths[remaining > 0])) // 2
@@ -51,33 +49,27 @@ def logged_value(model: Model | Induction) -> LoggedValue:
     late = shifts * steps.carried(middles, np.roll(steps.discount, 1))
     # How far the values had to move shows how far they can be trusted.
     found = model.corrected(weights + late, exact=weights + late).widened(late @ model.errors)
-    method += (
-        f". Where they are cut off, the fitted values complete it, with a weight of {share:.1%}."
-    )
+    method += f". Fitted values complete those that are cut off, with a weight of {share:.1%}."
     doubt = (
         f"The start-state value rests with a weight of {share:.0%} on what follows the episodes' "
         "cuts, in states that the log hardly covers. The interval cannot allow for that."
     )
-    beyond = share > _NEGLIGIBLE_SHARE and _are_beyond(
-        model, steps.last[starts[remaining > 0]], half
-    )
-    return LoggedValue(found, method, (doubt,) * bool(beyond))
+    cuts = steps.last[starts[remaining > 0]]
+    beyond = share > _NEGLIGIBLE_SHARE and _are_beyond(model, cuts, half)
+    return LoggedValue(found, method, (doubt,) if beyond else ())
 
 
 def _are_beyond(model: Model | Induction, cuts: np.ndarray, half: int) -> bool:
     """Whether many of the states at the cuts are unlike any that the log goes on from."""
-    dynamics, state, after = (
-        model.stationary.dynamics,
-        model.steps.state,
-        model.steps.next_state[cuts],
-    )
+    dynamics, steps = model.stationary.dynamics, model.steps
+    state, after = steps.state, steps.next_state[cuts]
     if dynamics.regression.counts is not None:
         return bool(np.mean((dynamics.following @ dynamics.lift.missing)[cuts] > 0.5) > 0.1)
     # States that are still drifting at the cut would soon have left those in the log.
     drift = np.abs((after - state[np.maximum(cuts - half, 0)]).mean(0))
     drifting = drift > after.std(0) + 4 * state.std(0) / np.sqrt(len(cuts))
     outside = ((after < state.min(0)) | (after > state.max(0))).mean(0) > 0.1
-    return bool(((drifting & (not model.steps.horizon) | outside) & bounds_of(state)[2]).any())
+    return bool(((drifting & (not steps.horizon) | outside) & bounds_of(state)[2]).any())
 
 
 def _from_stream(model: Model | Induction, residual: np.ndarray) -> LoggedValue:
@@ -129,6 +121,5 @@ def _from_stream(model: Model | Induction, residual: np.ndarray) -> LoggedValue:
         f"At this discount the log holds under {FEW_EPISODES} independent returns (about "
         f"{independent:.0f}), so the error and the interval are rough."
     )
-    return LoggedValue(
-        found.widened(half, of_starts), method, (doubt,) * bool(independent < FEW_EPISODES)
-    )
+    doubts = (doubt,) if independent < FEW_EPISODES else ()
+    return LoggedValue(found.widened(half, of_starts), method, doubts)

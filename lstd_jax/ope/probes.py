@@ -30,7 +30,7 @@ REMEDIES = {
 _FALSE_ALARMS = 0.003
 _MEMORY = 0.85
 _MOST_NUMBERS = 2**25
-_MOST_COORDINATES, _UNITS, _MOST_ADDED = 8, 48, 32
+_MOST_COORDINATES, _UNITS = 8, 48
 
 Under = Callable[[Question], tuple[np.ndarray, np.ndarray]]
 
@@ -63,7 +63,7 @@ class Probe:
         steps, regression, starts, following = self.steps, self.regression, *self.under(question)
 
         news, mixtures = self._whitened
-        if mixtures.shape[1] > _MOST_ADDED:  # Then only those mixtures that predict the errors.
+        if self.fault == FEATURES:  # Of these many, only the mixtures that predict the errors.
             found = news.T @ (np.array(self._weights(model, chance)) * model.errors).T
             mixtures = mixtures @ np.column_stack(
                 [found, (regression.weight * steps.reward) @ news]

@@ -1,11 +1,10 @@
 """The feature maps that are tried, laid out on the states that a log visits."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
@@ -32,7 +31,7 @@ _LOCAL_SCALES = (1.0, 3.0)
 _SAMPLE, _BASE = 8192, 32
 _STEEPNESS = 1000
 _SMALL, _LARGE = 128, 256
-_MANY_VISITS = 30
+_MANY_VISITS, _MANY_ROWS = 30, 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,26 +50,35 @@ class Family:
 
     def encoded(self, states: np.ndarray, size: int) -> Encoded:
         """The first `size` features of these states."""
-        return Encoded(lambda block: self.encode(block, size), states)
+        # Each number of features is compiled anew, which pays only on a long log.
+        family = replace(self, features=self._first(size)) if len(states) > _MANY_ROWS else self
+        return Encoded(lambda block: family.encode(block, size), states)
 
     def encode(self, states: Any, size: int) -> Matrix:
         """The same, all at once."""
         found = np.asarray(map_points(_encode, self.features, states))
-        if not np.isfinite(found).all():
+        if not np.isfinite(found.sum()):
             state = states[np.isfinite(found).all(1).argmin()]
             raise ValueError(f"{self.kind} are not finite at the state {state}, or do not cover it")
         if isinstance(self.features, SparseFeatureMap):
             return _ones_at(found.astype(int), size)
-        return found[:, :size].astype(float)
+        return np.ascontiguousarray(found[:, :size], float)
 
     def exported(self, weights: np.ndarray) -> ValueFunction:
         """The value function of the first features' weights."""
-        features, size = self.features, np.int32(len(weights))
+        features = self._first(len(weights))
+        return ValueFunction(features, np.pad(weights, (0, features.capacity - len(weights))))
+
+    def _first(self, size: int) -> Any:
         if self.kind == "RBF":
-            features = eqx.tree_at(lambda x: x.parts[1].size, features, size - 1)
-        elif self.scale:
-            features = eqx.tree_at(lambda x: x.size, features, size)
-        return ValueFunction(features, np.pad(weights, (0, features.capacity - size)))
+            bumps = self.features.parts[1]
+            return Join(Constant(), RBF(np.asarray(bumps.centers)[: size - 1], bumps.lengthscale))
+        if not self.scale:
+            return self.features
+        weights, biases = (
+            np.asarray(x)[:size] for x in (self.features.weights, self.features.biases)
+        )
+        return ELM(weights, biases, self.features.bounds)
 
 
 @jit
