@@ -50,7 +50,7 @@ def report(read: Reading, judge: Judge, verdict: Verdict, labels: np.ndarray | N
         markdown_table(["Result", "Value"], results),
         "## The estimators",
         markdown_table(header, rows),
-        f"{method(judge, [verdict])} {_choice(verdict)}",
+        f"{method(judge, [verdict])} {_choice(verdict)}".strip(),
         *coverage.paragraphs(found.gaps),
     ]
 

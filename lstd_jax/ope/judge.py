@@ -34,6 +34,8 @@ _SLIGHT = 0.05
 _FLOOR = 0.05
 _AS_GOOD = 1.5
 _BIASES = 1.5
+_APPROXIMATE = 1.12
+"""Room for a bias of half a standard error, which smooth features can have and no test shows."""
 _ENOUGH = 50
 
 
@@ -122,6 +124,9 @@ class Judge:
     def __call__(self, question: Question) -> Verdict:
         chosen, model, spread = self._model(question)
         covered, gaps = supported(model, self.taken, question, self.avoided)
+        if model.stationary.dynamics.regression.counts is None:
+            inflated = _APPROXIMATE * covered.estimate.influence
+            covered = replace(covered, estimate=replace(covered.estimate, influence=inflated))
         direct, slight = covered.widened(_BIASES * spread), max(self.slight, _BIASES * spread)
         chance = (question.here.probabilities * self.taken.probabilities).sum(1)
         tested, ratio = model.stationary, question.ratio

@@ -167,8 +167,8 @@ def against_a_constant(
     moved = f"chance in the log moves its values by about {share:.0%} of their spread"
     if share < 0.5 and gain > -2:
         return (
-            "That randomness hides any gain of the value function over a constant. But refits "
-            f"show that states do differ in value: {moved}."
+            "That randomness hides any gain of the value function over a constant. But resampling "
+            f"shows that states do differ in value: {moved}."
         ), True
     return (
         "On held-out episodes the value function does no better than a constant, beyond what "

@@ -82,11 +82,13 @@ class Probe:
         news *= regression.weight[:, None]
         weights = news @ np.linalg.lstsq(model.solved(rewards)[2].T @ news, missed, 1e-6)[0]
         shift = float(weights @ model.errors)
-        if self.fault == FEATURES:  # Some are always lacking, so only a move beyond chance counts.
-            chance_squared = np.square(steps.by_unit(weights * model.errors)).sum()
-            return np.sign(shift) * np.sqrt(max(shift**2 - chance_squared, 0))
-        # Noise in the transitions can hide a shift that the rewards show clearly.
-        return max(shift, float(weights @ steps.reward) * self._in_rewards, key=abs)
+        if regression.counts is not None and self.fault != FEATURES:
+            # Noise in the transitions can hide a shift that the rewards show clearly.
+            return max(shift, float(weights @ steps.reward) * self._in_rewards, key=abs)
+        # An approximation always lacks something, so only a move beyond chance counts. Mixtures
+        # that were picked for their fit must show more.
+        noise = (3 if self.fault == FEATURES else 1) * np.linalg.norm(steps.by_unit(weights * model.errors))
+        return np.sign(shift) * np.sqrt(max(shift**2 - noise**2, 0))
 
     def _weights(self, model: Model, chance: np.ndarray) -> list[np.ndarray]:
         weight = self.regression.weight

@@ -19,6 +19,7 @@ from lstd_jax.selection.search import Search
 _POINTS = 4000
 _LONGEST_NAME = 40
 _FEW_VALUES = 30
+_WIDER = 5
 
 
 def held_out(found: Search) -> Figure:
@@ -26,7 +27,7 @@ def held_out(found: Search) -> Figure:
     figure, (errors, fit) = style.figure(1, 2, panel=(4.8, 4.4))
     for (kind, scale), family in found.table.groupby(["features", "scale"]):
         best = family.groupby("size")["held_out_rmse"].min()
-        errors.plot(best.index, best, marker="o", label=label(kind, scale))
+        errors.plot(best.index, best, marker="s" if kind == "RBF" else "o", label=label(kind, scale))
     errors.axhline(found.constant_error, color="gray", linestyle="--", label="constant")
     errors.set_xscale("log", base=2)
     errors.xaxis.set_major_formatter("{x:g}")
@@ -50,7 +51,9 @@ def intervals(table: pd.DataFrame, marked: Sequence[str], mark: str, logged: Lin
     figure, ax = style.figure(panel=(6.4, 1.4 + 0.5 * len(table)))
     ax.axvspan(*logged.interval(), color="0.9")
     ax.axvline(logged.value, color="gray", linestyle="--", label="the logged policy")
-    backed = table[table["backed"]]
+    # One that is far wider than the rest would flatten them too.
+    width = (table["high"] - table["low"]).where(table["backed"])
+    backed = table[width <= _WIDER * np.fmax(width[table.index.isin(marked)].max(), width.min())]
     ends = backed[["low", "high"]] if len(backed) else table["value"].iloc[:1]
     ends = np.append(logged.interval(), ends.to_numpy())
     low, high = (f(ends[np.isfinite(ends)]) for f in (np.min, np.max))

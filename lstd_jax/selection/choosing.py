@@ -65,7 +65,8 @@ def for_targets(
     elif table is None:
         # Q may jump where the logged policy does, and then its actions show the place best.
         outputs = np.column_stack([steps.reward, goal, commonest(taken)])
-        families = smooth_families(steps.state, random, outputs=outputs)
+        # A target leaves the logged states' centre, and there bumps fade whatever the values do.
+        families = [x for x in smooth_families(steps.state, random, None, outputs) if x.kind != "RBF"]
     found = search(families, replace(steps, reward=goal, discount=0 * goal), goal, random, taken)
 
     order = {"by": ["fitted_rows", "held_out_rmse"], "ascending": [False, True]}
@@ -79,7 +80,9 @@ def for_targets(
         # What predicts best has as much bias as variance, and an interval would not show the bias.
         best, size = family.iloc[0], family["size"]
         enough = size[family["held_out_rmse"] <= _TIED * best["held_out_rmse"]].min()
-        most = 1.5 * max(enough, 8) * (len(steps) / best["fitted_rows"]) ** (1 / 3)
+        # Noise can hide what rare actions need, so the size also grows with the rows of each.
+        enough = max(enough / best["fitted_rows"] ** (1 / 3), taken.shape[1] ** (-1 / 3))
+        most = max(1.5 * enough * len(steps) ** (1 / 3), 12, size.min())
         ridges = family.loc[size == size[size <= most].max(), "ridge_per_row"]
         chosen.append(int((ridges <= _MOST_RIDGE).idxmax()))
     return found, chosen

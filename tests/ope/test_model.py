@@ -70,7 +70,6 @@ def test_a_probes_shift_is_what_adding_its_columns_does(data):
     # The target is deterministic, so with these the columns span a quadratic for each action.
     under = lambda _: (squares(steps.state[steps.first]), squares(steps.next_state))  # noqa: E731
     probe = Probe("", squares(steps.state), under, fit.regression, steps)
-    probe.__dict__["_in_rewards"] = False
     found, chance = fit.model(question), (question.here[0] * fit.taken[0]).sum(1)
 
     def features(states, shares, chance):
