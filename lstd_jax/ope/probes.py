@@ -87,7 +87,9 @@ class Probe:
             return max(shift, float(weights @ steps.reward) * self._in_rewards, key=abs)
         # An approximation always lacks something, so only a move beyond chance counts. Mixtures
         # that were picked for their fit must show more.
-        noise = (3 if self.fault == FEATURES else 1) * np.linalg.norm(steps.by_unit(weights * model.errors))
+        noise = (3 if self.fault == FEATURES else 1) * np.linalg.norm(
+            steps.by_unit(weights * model.errors)
+        )
         return np.sign(shift) * np.sqrt(max(shift**2 - noise**2, 0))
 
     def _weights(self, model: Model, chance: np.ndarray) -> list[np.ndarray]:

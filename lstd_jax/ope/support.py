@@ -84,7 +84,7 @@ def _near_the_log(model: Model | Induction, taken: Choices, question: Question) 
     state, choices = jax.tree.map(lambda x, y: np.where(is_late, y[rows].T, x[rows].T).T, *both)
     # In many dimensions even the log's own steps seem far from its others. That much is chance.
     logged = Visits(steps.state, taken, np.ones(len(steps)))
-    # A long log is sampled by the fit's weights, so that rare actions show wherever they were taken.
+    # A long log is sampled by the fit's weights, so that rare actions show where they were taken.
     keys = random.exponential(size=len(steps)) / (stationary.dynamics.regression.weight + 1e-9)
     parts = np.split(random.permutation(keys.argsort()[:_LOGGED]), [min(_VISITS, len(steps) // 4)])
     own, others = (jax.tree.map(itemgetter(rows), logged) for rows in parts)

@@ -27,7 +27,9 @@ def held_out(found: Search) -> Figure:
     figure, (errors, fit) = style.figure(1, 2, panel=(4.8, 4.4))
     for (kind, scale), family in found.table.groupby(["features", "scale"]):
         best = family.groupby("size")["held_out_rmse"].min()
-        errors.plot(best.index, best, marker="s" if kind == "RBF" else "o", label=label(kind, scale))
+        errors.plot(
+            best.index, best, marker="s" if kind == "RBF" else "o", label=label(kind, scale)
+        )
     errors.axhline(found.constant_error, color="gray", linestyle="--", label="constant")
     errors.set_xscale("log", base=2)
     errors.xaxis.set_major_formatter("{x:g}")

@@ -14,6 +14,7 @@ from lstd_jax.selection.steps import Steps
 
 _TIED, _ROUGH = 1.002, 1.02
 _MOST_RIDGE = 1e-6
+_PER_DIMENSION = 12
 _MOST_ACTIONS = 8
 
 
@@ -66,7 +67,9 @@ def for_targets(
         # Q may jump where the logged policy does, and then its actions show the place best.
         outputs = np.column_stack([steps.reward, goal, commonest(taken)])
         # A target leaves the logged states' centre, and there bumps fade whatever the values do.
-        families = [x for x in smooth_families(steps.state, random, None, outputs) if x.kind != "RBF"]
+        families = [
+            x for x in smooth_families(steps.state, random, None, outputs) if x.kind != "RBF"
+        ]
     found = search(families, replace(steps, reward=goal, discount=0 * goal), goal, random, taken)
 
     order = {"by": ["fitted_rows", "held_out_rmse"], "ascending": [False, True]}
@@ -82,7 +85,7 @@ def for_targets(
         enough = size[family["held_out_rmse"] <= _TIED * best["held_out_rmse"]].min()
         # Noise can hide what rare actions need, so the size also grows with the rows of each.
         enough = max(enough / best["fitted_rows"] ** (1 / 3), taken.shape[1] ** (-1 / 3))
-        most = max(1.5 * enough * len(steps) ** (1 / 3), 12, size.min())
-        ridges = family.loc[size == size[size <= most].max(), "ridge_per_row"]
+        most = max(1.5 * enough * len(steps) ** (1 / 3), _PER_DIMENSION * steps.state.shape[1])
+        ridges = family.loc[size == size[size <= max(most, size.min())].max(), "ridge_per_row"]
         chosen.append(int((ridges <= _MOST_RIDGE).idxmax()))
     return found, chosen
