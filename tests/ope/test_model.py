@@ -64,10 +64,9 @@ def test_each_rung_is_the_direct_estimate_plus_its_weighted_errors(data):
     np.testing.assert_allclose([x.estimate.value for x in rungs], [*values[:4], values[-1]])
 
 
-def test_a_probes_shift_is_what_adding_its_columns_does(data):
+def test_a_probes_shift_is_what_adding_its_columns_does(data, monkeypatch):
     fit, question = fitted(data)
     steps, squares = fit.steps, lambda x: np.hstack([x**2, x[:, :1] * x[:, 1:]])
-    # The target is deterministic, so with these the columns span a quadratic for each action.
     under = lambda _: (squares(steps.state[steps.first]), squares(steps.next_state))  # noqa: E731
     probe = Probe("", squares(steps.state), under, fit.regression, steps)
     found, chance = fit.model(question), (question.here[0] * fit.taken[0]).sum(1)
@@ -84,6 +83,7 @@ def test_a_probes_shift_is_what_adding_its_columns_does(data):
     )
     weights = np.linalg.solve(xi.T @ (xi - 0.8 * later), xi.T @ steps.reward)
     shift = (here[steps.first] @ weights).mean() - found.direct.value
+    monkeypatch.setattr(type(steps), "by_unit", lambda *_: 0.0)  # Nothing is put down to chance.
     assert probe.shift(found, question, chance) == pytest.approx(shift, rel=1e-6)
 
 
