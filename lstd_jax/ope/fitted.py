@@ -63,9 +63,12 @@ class Fitted:
 
     def smoothed(self, values: np.ndarray) -> np.ndarray:
         """The weights that best predict these values. An unseen state gets their mean."""
-        every = self._regression(True) if self.steps.horizon else self.regression
-        weights = every.fit(values)
-        return weights if every.counts is None else np.where(every.counts, weights, values.mean())
+        every, weights = self._every, self._every.fit(values)
+        return np.where(every.counts, weights, values.mean()) if every.is_table else weights
+
+    @cached_property
+    def _every(self) -> Regression:
+        return self._regression(True) if self.steps.horizon else self.regression
 
     @cached_property
     def _following(self) -> Encoded:
@@ -74,7 +77,7 @@ class Fitted:
     @cached_property
     def _of_rewards(self) -> tuple[Regression, Regression]:
         """For the early steps and the last. They are one, unless the last step pays otherwise."""
-        is_last, every = self.regression.weight == 0, self._regression(True)
+        is_last, every = self.regression.weight == 0, self._every
         if (is_last := is_last & (every.weight > 0)).sum() < 2:
             return every, every
         final, left = self._regression(is_last), every.residuals(self.steps.reward)

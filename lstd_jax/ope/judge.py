@@ -124,7 +124,7 @@ class Judge:
     def __call__(self, question: Question) -> Verdict:
         chosen, model, spread = self._model(question)
         covered, gaps = supported(model, self.taken, question, self.avoided)
-        if model.stationary.dynamics.regression.counts is None:
+        if not (is_table := self.fits[chosen].regression.is_table):
             inflated = _APPROXIMATE * covered.estimate.influence
             covered = replace(covered, estimate=replace(covered.estimate, influence=inflated))
         direct, slight = covered.widened(_BIASES * spread), max(self.slight, _BIASES * spread)
@@ -163,7 +163,6 @@ class Judge:
         for name in names[2:]:
             # The model's bias stays where the weights fall short. So does a table's guess at
             # untried pairs, since its errors sum to 0 in each pair.
-            is_table = tested.dynamics.regression.counts is not None
             short = (1 - estimates[name].support) * direct.estimate.slack
             estimates[name] = estimates[name].widened(short, is_table * covered.estimate.slack)
             if is_table and not covered.is_ok:

@@ -63,7 +63,7 @@ def _are_beyond(model: Model | Induction, cuts: np.ndarray, half: int) -> bool:
     """Whether many of the states at the cuts are unlike any that the log goes on from."""
     dynamics, steps = model.stationary.dynamics, model.steps
     state, after = steps.state, steps.next_state[cuts]
-    if dynamics.regression.counts is not None:
+    if dynamics.regression.is_table:
         return bool(np.mean((dynamics.following @ dynamics.lift.missing)[cuts] > 0.5) > 0.1)
     # States that are still drifting at the cut would soon have left those in the log.
     drift = np.abs((after - state[np.maximum(cuts - half, 0)]).mean(0))
@@ -83,7 +83,7 @@ def _from_stream(model: Model | Induction, residual: np.ndarray) -> LoggedValue:
     varying = steps.state[:, bounds_of(steps.state)[2]]
     scaled = varying / (varying.std(0) * np.sqrt(2 * varying.shape[1]))
     distances = np.array([np.linalg.norm(scaled - scaled[row], axis=1) for row in starts])
-    if model.stationary.dynamics.regression.counts is not None:
+    if model.stationary.dynamics.regression.is_table:
         distances = np.sign(distances)
     ordered = np.sort(distances)
 

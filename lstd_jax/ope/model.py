@@ -35,7 +35,7 @@ class Lift(NamedTuple):
     def of(cls, regression: Regression, policy: np.ndarray) -> "Lift":
         """Given the `policy`'s probabilities in each row."""
         phi = regression.design.phi
-        if regression.counts is None:
+        if not regression.is_table:
             size = regression.design.size
             return cls(sparse.eye_array(size, format="csr"), np.zeros(size))
         counts, shares = regression.counts.reshape(-1, phi.size), (phi.whole.T @ policy).T
@@ -61,8 +61,8 @@ class Dynamics:
         self, steps: Steps, regression: Regression, here: Design, following: Design
     ) -> None:
         self.steps, self.regression, self.policy = steps, regression, here.shares
-        is_table = regression.counts is not None
-        self.here, self.following = (Design(x.phi) if is_table else x for x in (here, following))
+        of_values = (Design(x.phi) if regression.is_table else x for x in (here, following))
+        self.here, self.following = of_values
         self.lift = Lift.of(regression, self.policy)
         weight = regression.weight * steps.discount
         self.moved = regression.solve(regression.design.cross(weight, self.following))

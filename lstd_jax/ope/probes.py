@@ -16,6 +16,7 @@ from scipy.special import chdtrc
 from lstd_jax.ope.choices import Choices
 from lstd_jax.ope.model import Model
 from lstd_jax.ope.question import Question, inputs
+from lstd_jax.selection.choosing import commonest
 from lstd_jax.selection.design import Regression
 from lstd_jax.selection.families import smooth_families
 from lstd_jax.selection.steps import Steps
@@ -82,7 +83,7 @@ class Probe:
         news *= regression.weight[:, None]
         weights = news @ np.linalg.lstsq(model.solved(rewards)[2].T @ news, missed, 1e-6)[0]
         shift = float(weights @ model.errors)
-        if regression.counts is not None and self.fault != FEATURES:
+        if regression.is_table and self.fault != FEATURES:
             # Noise in the transitions can hide a shift that the rewards show clearly.
             return max(shift, float(weights @ steps.reward) * self._in_rewards, key=abs)
         # An approximation always lacks something, so only a move beyond chance counts. Mixtures
@@ -142,8 +143,7 @@ def columns(
         yield of_episodes(CLOCK, *(1.0 * (steps.time[:, None] + x >= edges) for x in (0, 1)))
         action = taken.probabilities[:, :-1] if taken.actions is None else taken.actions[:, 0]
         if taken.actions is None and action.shape[1] > 3:
-            commonest = np.argsort(-action.sum(0))[:3]
-            action = np.column_stack([taken.probabilities.argmax(1), action[:, commonest]])
+            action = np.column_stack([taken.probabilities.argmax(1), commonest(action)[:, :3]])
         state = steps.state[:, np.flatnonzero(np.ptp(steps.state, axis=0))[:_MOST_COORDINATES]]
         events = np.column_stack([steps.reward, action[:, :_MOST_COORDINATES], values, state])
         events = (events - events.mean(0))[:, : most // 2]

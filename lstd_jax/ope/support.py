@@ -42,7 +42,7 @@ def supported(
     """
     steps, dynamics, policy = model.steps, model.stationary.dynamics, question.here.probabilities
     visits = state_visits(model)
-    if dynamics.regression.counts is not None:
+    if dynamics.regression.is_table:
         counts = dynamics.here.inner(taken.probabilities)
         seen = dynamics.here @ counts
         # Chance leaves some pairs out of any log. These would have been seen many times.

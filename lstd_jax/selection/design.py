@@ -152,9 +152,9 @@ class Regression:
     def __init__(self, design: Design, weight: np.ndarray, ridge_per_row: float) -> None:
         self.design, self.weight = design, weight
         gram = design.cross(weight, design)
-        is_table = design.phi.is_sparse and design.phi.whole.nnz == len(weight)
-        self.counts = gram.diagonal() if is_table else None
-        if self.counts is not None:
+        self.is_table = design.phi.is_sparse and design.phi.whole.nnz == len(weight)
+        self.counts = gram.diagonal()
+        if self.is_table:
             inverse = np.divide(1, self.counts, np.zeros(len(self.counts)), where=self.counts > 0)
             self.solve = sparse.diags_array(inverse).tocsr().__matmul__
         else:
@@ -178,7 +178,7 @@ class Regression:
     def leverage(self) -> np.ndarray:
         """How much of each row's own target is in its fitted value."""
         size = self.design.size
-        if self.counts is not None:
+        if self.is_table:
             return self.spread(np.ones(size))
         if self.design.phi.is_sparse:
             return np.full(len(self.weight), min(size / len(self.weight), 1))
@@ -187,4 +187,4 @@ class Regression:
     @cached_property
     def held_out(self) -> np.ndarray:
         """The factor from a row's residual to that of a fit without it. A table needs none."""
-        return np.where(self.counts is None, 1 / np.maximum(1 - self.leverage, 0.1), 1)
+        return np.where(self.is_table, 1, 1 / np.maximum(1 - self.leverage, 0.1))
