@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
@@ -66,8 +67,13 @@ class Family:
 
     def exported(self, weights: np.ndarray) -> ValueFunction:
         """The value function of the first features' weights."""
-        features = self._first(len(weights))
-        return ValueFunction(features, np.pad(weights, (0, features.capacity - len(weights))))
+        # At full capacity, since each new shape would compile the value function's checks again.
+        features, size = self.features, np.int32(len(weights))
+        if self.kind == "RBF":
+            features = eqx.tree_at(lambda x: x.parts[1].size, features, size - 1)
+        elif self.scale:
+            features = eqx.tree_at(lambda x: x.size, features, size)
+        return ValueFunction(features, np.pad(weights, (0, features.capacity - size)))
 
     def _first(self, size: int) -> Any:
         if self.kind == "RBF":
