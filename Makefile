@@ -42,6 +42,8 @@ bench-peers:
 	.venv-mushroom/bin/python -m pip install --quiet "mushroom-rl==1.10.*"
 	$(PYTHON) -m venv .venv-d3rlpy
 	.venv-d3rlpy/bin/python -m pip install --quiet "d3rlpy==2.8.*"
+	$(PYTHON) -m venv .venv-sb3
+	.venv-sb3/bin/python -m pip install --quiet "stable-baselines3==2.9.*"
 
 # JAX and PyTorch each bring their own CUDA libraries, so each has a venv.
 bench-gpu: $(VENV)/.with-dev,cuda .venv-torch/.ready

@@ -15,6 +15,7 @@ from .data.gymnasium import collect as collect
 from .data.rollout import rollout as rollout
 from .evaluation import compare as compare
 from .evaluation import evaluate as evaluate
+from .evaluation import improve as improve
 from .io.logs import read_transitions as read_transitions
 from .io.storage import load as load
 from .io.storage import save as save

@@ -15,13 +15,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from lstd_jax.core.arguments import NON_NEGATIVE, POSITIVE, Numbers, count, floats, is_traced, real
+from lstd_jax.core.arguments import (
+    NON_NEGATIVE,
+    POSITIVE,
+    Numbers,
+    count,
+    floats,
+    is_traced,
+    numeric,
+    real,
+)
 from lstd_jax.core.settings import EPSILON, Setting, settings_hold
 from lstd_jax.core.stored import stored_as
 from lstd_jax.core.tracing import Jittable, as_jittable
 from lstd_jax.linalg.products import product
 
-__all__ = ["EpsilonGreedy", "LinearGaussian", "Policy", "Uniform"]
+__all__ = ["EpsilonGreedy", "LinearGaussian", "Listed", "Policy", "Uniform"]
 
 _SCALE = Setting("scale", NON_NEGATIVE, per_dimension=True)
 
@@ -107,7 +116,8 @@ class EpsilonGreedy(Policy):
         q: A function from one observation to the value of each action, such as `fit.q` from
             `lj.control.lspi`. If its attribute `needs_state` is true, it is given the environment's
             state instead. If it has a method `supported`, which gives a flag for each action, only
-            those actions can be best.
+            those actions can be best. If it has a function `allowed` of that kind, exploring keeps
+            to those.
         epsilon: The probability ε of exploring. 0 gives the greedy policy.
 
     Example:
@@ -145,13 +155,52 @@ class EpsilonGreedy(Policy):
         sound = settings_hold(self) & ~jnp.isnan(values).any()
         if hasattr(self.q, "supported"):
             values = jnp.where(self.q.supported(observation), values, -jnp.inf)
+        options = jnp.ones_like(values)
+        if (allowed := getattr(self.q, "allowed", None)) is not None:
+            options *= jnp.asarray(allowed(jnp.atleast_1d(floats("observation", observation)))) != 0
         # XLA may compute the values afresh for each use, and round them differently each time.
         # Then none might equal their own maximum.
         ties = jnp.isclose(values, values.max(), rtol=4 * jnp.finfo(values.dtype).eps, atol=0)
         best = (ties | (jnp.arange(len(values)) == values.argmax())).astype(values.dtype)
         epsilon = jnp.asarray(self.epsilon, values.dtype)
-        mixed = (1 - epsilon) * best / best.sum() + epsilon / len(values)
+        mixed = (1 - epsilon) * best / best.sum() + epsilon * options / options.sum()
         return jnp.where(sound, mixed, jnp.nan)
+
+
+@stored_as("listed policy")
+class Listed(Jittable):
+    """A policy that takes one of a list of actions, such as points of a box, or doses.
+
+    Args:
+        choice: A policy over the places in that list, from 0. If it fails and draws −1, the action
+            is NaN, or for whole numbers the least that their dtype has.
+        actions: The list, as an array with a first axis for the places.
+
+    Example:
+        >>> import jax
+        >>> import lstd_jax as lj
+        >>> policy = lj.policies.Listed(lj.policies.Uniform(2), [[-2.0], [2.0]])
+        >>> print(abs(policy(jax.random.key(0), [0.0])))
+        [2.]
+    """
+
+    choice: Any
+    actions: Any
+
+    def __init__(self, choice: Callable[..., Any], actions: Numbers) -> None:
+        self.choice, self.actions = as_jittable("choice", choice), numeric("actions", actions)
+        if not self.actions.ndim or getattr(choice, "num_actions", None) not in (
+            None,
+            len(self.actions),
+        ):
+            raise ValueError(
+                f"actions must list one for each of the choices, but has shape {self.actions.shape}"
+            )
+
+    def __call__(self, key: PRNGKeyArray, observation: Any) -> Array:
+        """Sample an action."""
+        place = jnp.asarray(self.choice(key, observation))
+        return jnp.asarray(self.actions).at[place].get(mode="fill", wrap_negative_indices=False)
 
 
 @stored_as("linear gaussian policy")

@@ -15,8 +15,8 @@ from timing import HEADER
 AGAINST_PEERS = ["one_fit", "lstd", "tiles", "heads", "sweep_peer", "lspi", "ope", "rollouts"]
 AGAINST_PEERS += ["givens", "choosing", "sparse", "family", "bayesian"]
 ON_THEIR_OWN = ["control", "waiting", "compiling", "tricks", "scaling", "sweep", "cores", "logs"]
-ON_THEIR_OWN += ["hashing", "reading", "decisions"]
-WITH_NO_FLAGS = ["sweep_peer", "lspi", "sweep", "cores", "logs", "decisions"]
+ON_THEIR_OWN += ["hashing", "reading", "decisions", "train"]
+WITH_NO_FLAGS = ["sweep_peer", "lspi", "sweep", "cores", "logs", "decisions", "train"]
 
 
 def run(name):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from lstd_jax.cli import compare, evaluate, reproduce, sweep
+from lstd_jax.cli import compare, evaluate, improve, reproduce, sweep, train
 
 app = typer.Typer(
     help="Least-squares temporal-difference learning in JAX.",
@@ -17,6 +17,8 @@ app = typer.Typer(
 app.add_typer(reproduce.app, name="reproduce")
 app.command("evaluate")(evaluate.command)
 app.command("compare")(compare.command)
+app.command("improve")(improve.command)
+app.command("train")(train.command)
 app.command("sweep")(sweep.command)
 
 

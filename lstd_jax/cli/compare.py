@@ -18,6 +18,10 @@ Targets = Annotated[
 ]
 
 
+# No one ratio suits all the targets.
+@evaluate.with_its_options(
+    without=["ratio"], target={"annotation": Targets, "default": inspect.Parameter.empty}
+)
 def command(target: list[str], **options: Any) -> None:
     """Estimate what several policies would earn, and which of them may be the best.
 
@@ -32,14 +36,3 @@ def command(target: list[str], **options: Any) -> None:
         targets[name] = column
     written = result_names(["targets"], ["differences.csv"])
     evaluate.run("compare", written, targets=targets, **options)
-
-
-# It has the options of `evaluate`, except that targets have names, and no one ratio suits them all.
-_own = {"target": {"annotation": Targets, "default": inspect.Parameter.empty}}
-_parameters = [
-    each.replace(**_own.get(name, {}))
-    for name, each in inspect.signature(evaluate.command).parameters.items()
-    if name != "ratio"
-]
-command.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
-command.__annotations__ = {each.name: each.annotation for each in _parameters}

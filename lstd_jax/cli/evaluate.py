@@ -1,6 +1,8 @@
 """`lstd-jax evaluate`: the value of the policy that made a log, or of another."""
 
+import inspect
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -118,6 +120,19 @@ def command(
     if target or ratio:
         figures, files = ["values", "estimates", "coverage"], [*files, "estimates.csv", "gaps.csv"]
     run("evaluate", result_names(figures, files), **options)
+
+
+def with_its_options(*, without: list[str], **changed: dict[str, Any]) -> Callable[[Any], Any]:
+    """A decorator that gives another command the options of this one."""
+    given = inspect.signature(command).parameters
+    kept = [x.replace(**changed.get(x.name, {})) for x in given.values() if x.name not in without]
+
+    def decorate(other: Any) -> Any:
+        other.__signature__ = inspect.Signature(kept)
+        other.__annotations__ = {each.name: each.annotation for each in kept}
+        return other
+
+    return decorate
 
 
 def run(

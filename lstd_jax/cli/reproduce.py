@@ -22,6 +22,7 @@ _PLAIN_STUDIES = {
     "tuning": "ELM features tuned through the solve, against random ones.",
     "sparse": "Ridge, OMP-TD and LARS-TD among irrelevant features.",
     "ope": "Off-policy evaluation: errors, and whether intervals and warnings hold.",
+    "train": "Control with no step size on Gymnasium's tasks, and a better policy from a log.",
 }
 # Known here, so that a file in the way is found before the study runs.
 WRITTEN = {
@@ -36,6 +37,7 @@ WRITTEN = {
     "tuning": result_names(["tuning"]),
     "sparse": result_names(["errors"]),
     "ope": result_names(["intervals"]),
+    "train": result_names(["returns"], ["improve.csv"]),
 }
 
 

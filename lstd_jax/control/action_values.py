@@ -30,11 +30,13 @@ class ActionValue(Jittable):
         features: The feature map, which all actions share.
         weights: A row for each action, NaN if the fit failed.
         support: What the data say of each action. With `None`, all are supported everywhere.
+        allowed: A function that gives a flag for each action at one observation, or `None`.
     """
 
     features: FeatureMap
     weights: Float[Array, "actions capacity"]
     support: Support | None = None
+    allowed: Any = None
 
     @property
     def num_actions(self) -> int:
@@ -46,7 +48,7 @@ class ActionValue(Jittable):
         return map_points(_action_values, self, self._points(observations))
 
     def supported(self, observations: Numbers) -> Bool[Array, "... actions"]:
-        """Whether the data speak of each action there. If they speak of none, all count."""
+        """The allowed actions that the data speak of there, or else all that are allowed."""
         return map_points(_supported, self, self._points(observations))
 
     def _points(self, observations: Numbers) -> Float[Array, "... dim"]:
@@ -65,10 +67,31 @@ def _action_values(q: ActionValue, points: Float[Array, "... dim"]) -> Float[Arr
 
 @jit
 def _supported(q: ActionValue, points: Float[Array, "rows dim"]) -> Bool[Array, "rows actions"]:
+    allowed = allowed_at(q.allowed, points, q.num_actions)
     if q.support is None:
-        return jnp.ones((len(points), q.num_actions), bool)
+        return allowed
     features = q.features.for_dimension(points.shape[-1])
-    return q.support(encode_rows(features, points.astype(jnp.result_type(points, q.weights)))).T
+    encoded = encode_rows(features, points.astype(jnp.result_type(points, q.weights)))
+    return q.support(encoded, allowed.T).T
+
+
+def allowed_at(allowed: Any, points: Array, num_actions: int) -> Bool[Array, "rows actions"]:
+    """The flags that the user's function gives at each point. Without one, all are set."""
+    if allowed is None:
+        return jnp.ones((len(points), num_actions), bool)
+    try:
+        flags = jax.vmap(lambda point: jnp.asarray(allowed(point)))(points)
+    except TypeError as error:
+        raise ValueError(
+            "allowed must be a function of one observation in jax.numpy, with jnp.where in place "
+            "of if; calling it gave: " + str(error).partition("\n")[0]
+        ) from error
+    if flags.shape[1:] != (num_actions,):
+        raise ValueError(
+            f"allowed must give one flag for each of the {num_actions} actions, but gives shape "
+            f"{flags.shape[1:]}"
+        )
+    return flags != 0
 
 
 @stored_as("look-ahead")

@@ -18,6 +18,7 @@ from lstd_jax.core.arguments import MAX_CAPACITY, is_traced
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
+from lstd_jax.linalg.devices import on_cpu
 from lstd_jax.linalg.loops import group_length, repeat_while
 
 Carry = TypeVar("Carry")
@@ -34,6 +35,7 @@ class Groups(eqx.Module):
     Attributes:
         blocks: As many as any data of this length could need, along a first axis.
         rows: Where each of their steps is in the data.
+        places: The reverse: where each of the data's rows is, counting through all blocks.
         action: The action of each block.
         filled: How many of them hold rows. They come first.
         counts: How many rows each action has.
@@ -41,6 +43,7 @@ class Groups(eqx.Module):
 
     blocks: TransitionBlock
     rows: Int[Array, "blocks steps"]
+    places: Int[Array, " rows"]
     action: Int[Array, " blocks"]
     filled: Int[Array, ""]
     counts: Int[Array, " actions"]
@@ -64,14 +67,31 @@ class Groups(eqx.Module):
         blocks = jax.tree.map(lambda column: column.at[row].get(mode="clip"), data)
         blocks = eqx.tree_at(lambda x: x.weight, blocks, jnp.where(row < rows, blocks.weight, 0))
         actions = (jnp.arange(room)[:, None] >= ends[:-1]).sum(1, dtype=jnp.int32)
-        return cls(blocks, row, actions, ends[-1], counts)
+        return cls(blocks, row, slots, actions, ends[-1], counts)
 
-    def remembering(self, fn: Callable[[Int[Array, ""], TransitionBlock], Any]) -> OfBlock:
-        """`fn(action, block)` by the block's index, computed at once for all if they are few."""
-        for_all = functools.partial(jax.vmap(fn), self.action, self.blocks)
-        if sum(x.size for x in jax.tree.leaves(jax.eval_shape(for_all))) > _MOST_REMEMBERED:
-            return lambda index: fn(*get_at((self.action, self.blocks), index))
-        return functools.partial(get_at, for_all())
+    def sorted(self, column: Array) -> Array:
+        """A column of the data, in blocks."""
+        return column.at[self.rows].get(mode="clip")
+
+    def unsorted(self, blocks: Any) -> Any:
+        """Arrays in blocks, as columns of the data. Rows that are in no block get 0."""
+        return jax.tree.map(
+            lambda x: x.ravel().at[self.places].get(mode="fill", fill_value=0), blocks
+        )
+
+    def mapped(self, fn: Callable[[Int[Array, ""], TransitionBlock], Any]) -> Any:
+        """`fn(index, block)` for each filled block, along a first axis."""
+        like = jax.eval_shape(lambda: fn(self.filled, get_at(self.blocks, self.filled)))
+        empty = jax.tree.map(lambda x: jnp.zeros((len(self.action), *x.shape), x.dtype), like)
+        return self.fold(lambda all, index, _, block: set_at(all, index, fn(index, block)), empty)
+
+    def remembering(self, fn: Callable[[TransitionBlock], Any], most: int | None = None) -> OfBlock:
+        """`fn(block)` by the block's index, computed beforehand if it takes few numbers."""
+        numbers = sum(x.size for x in jax.tree.leaves(jax.eval_shape(jax.vmap(fn), self.blocks)))
+        if numbers > (most or _MOST_REMEMBERED):
+            return lambda index: fn(get_at(self.blocks, index))
+        each = self.mapped(lambda _, block: fn(block)) if on_cpu() else jax.vmap(fn)(self.blocks)
+        return functools.partial(get_at, each)
 
     def fold(
         self, step: Callable[[Carry, Array, Array, TransitionBlock], Carry], carry: Carry
@@ -107,12 +127,15 @@ def check_actions(data: Transitions, num_actions: int | None) -> None:
         )
 
 
-def check_capacity(features: FeatureMap, num_actions: int) -> None:
-    """Refuse more weights than LSTD-Q can hold the square of."""
-    if num_actions * features.capacity > MAX_CAPACITY:
+def check_capacity(features: FeatureMap, num_actions: int, *, coupled: bool = True) -> None:
+    """Refuse more weights than a matrix can be held for: one for all actions, or one for each."""
+    if num_actions ** (1 + coupled) * features.capacity**2 > MAX_CAPACITY**2:
+        limit = f"their product, which may be at most {MAX_CAPACITY:,}"
+        if not coupled:
+            limit = f"the features for each action, and at most {MAX_CAPACITY:,}² numbers in all"
         raise ValueError(
             f"{features.capacity:,} features for each of {num_actions} actions are too many: "
-            f"LSTD-Q holds the square of their product, which may be at most {MAX_CAPACITY:,}"
+            f"the fit holds the square of {limit}"
         )
 
 

@@ -22,6 +22,7 @@ from lstd_jax.core.float64 import wide
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.equations import td_features
+from lstd_jax.learners.sketch import Ends
 from lstd_jax.learners.sums import Sums, encode_rows
 from lstd_jax.linalg.sparse import Rows, SparseRows, plus_outer
 
@@ -48,7 +49,7 @@ class LSTDQ:
         """The equations of these transitions."""
         encode = functools.partial(encode_rows, feature_map)
 
-        def encoded(action: Array, block: TransitionBlock) -> tuple[Any, Rows]:
+        def encoded(block: TransitionBlock) -> tuple[Any, Rows]:
             features = encode(block.state)
             columns = jax.tree.map(jnp.transpose, (features, encode(block.next_state)))
             # XLA would otherwise transpose them again for each action.
@@ -73,12 +74,12 @@ class LSTDQ:
 
     def summed(
         self,
-        policy: Callable[[Carry, Int[Array, ""], TransitionBlock, Rows], tuple[Carry, Shares]],
+        policy: Callable[[Carry, Int[Array, ""], TransitionBlock, Ends], tuple[Carry, Shares]],
         carry: Carry,
     ) -> tuple[Sums, Carry]:
         """The sums of a policy.
 
-        `policy(carry, index, block, next_features)` gives a new carry, and π at the next states.
+        `policy(carry, index, block, (φ, φ′))` gives a new carry, and π at the next states.
         """
         actions, size = len(self.groups.counts), len(self.sums.vector)
 
@@ -88,7 +89,7 @@ class LSTDQ:
             each, carry = progress
             columns, traces = self.encoded(index)
             features, next_features = wide(jax.tree.map(jnp.transpose, columns))
-            carry, shares = policy(carry, index, block, next_features)
+            carry, shares = policy(carry, index, block, (features, next_features))
             # Shares that were rounded would discount by more or less than γ.
             shares = wide(shares) / jnp.maximum(wide(shares).sum(0), 0.5)
             differences = _differences(features, action, next_features, shares, block.discount)

@@ -43,10 +43,11 @@ class Support(eqx.Module):
     tried: Bool[Array, "actions m"]
     samples: Float[Array, "actions draws m"]
 
-    def __call__(self, features: Rows) -> Bool[Array, "actions rows"]:
-        """The actions to choose from at states with these features. There is always one."""
-        overlap = values_at(self.tried.astype(self.samples.dtype), _squared(features))
-        met = ~(overlap < _FAINT * overlap.max(0))
+    def __call__(self, features: Rows, allowed: Any = None) -> Bool[Array, "actions rows"]:
+        """The actions to choose from at states with these features: some, if any is allowed."""
+        allowed = True if allowed is None else allowed
+        overlap = allowed * values_at(self.tried.astype(self.samples.dtype), _squared(features))
+        met = allowed & ~(overlap < _FAINT * overlap.max(0))
         variance = (jax.vmap(values_at, (0, None))(self.samples, features) ** 2).mean(1)
         least = jnp.where(met, variance, jnp.inf).min(0)
         return met & ~(variance > _VAGUE * jnp.maximum(least, 1))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
 from lstd_jax.core.arguments import Range, as_rows, converted, floats, is_traced, numeric
+from lstd_jax.core.episodes import namespace
 from lstd_jax.core.padding import is_eager
 
 
@@ -73,3 +74,21 @@ def refuse_outside(allowed: Range, name: str, values: Any, weight: Any) -> None:
         if wrong.any():
             row = wrong.argmax()
             raise ValueError(f"{name} must lie in {allowed}, but is {values[row]} in row {row}")
+
+
+def joined(name: str, parts: list[Any]) -> Array | None:
+    """One column of several sets of rows, end to end. All may lack it."""
+    if all(lacks := [x is None for x in parts]):
+        return None
+    if any(lacks):
+        raise ValueError(
+            f"part {lacks.index(True)} has no {name}, but part {lacks.index(False)} has"
+        )
+    for place, part in enumerate(parts):
+        if part.shape[1:] != parts[0].shape[1:]:
+            raise ValueError(
+                f"each {name} has shape {parts[0].shape[1:]} in part 0, but {part.shape[1:]} in "
+                f"part {place}"
+            )
+    dtype = jnp.result_type(*parts)
+    return converted(namespace(parts).concatenate(parts), dtype)

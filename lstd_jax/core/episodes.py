@@ -121,6 +121,20 @@ def totals(first: Flags, flags: Flags) -> Rows:
     return jnp.zeros_like(episode).at[episode].add(flags)[episode]
 
 
+def episode_returns(data: "Transitions") -> tuple[Any, Any]:
+    """The sum of rewards and the length of each episode that a flag ends.
+
+    Unless the data are NumPy's there is an entry for each row, and the spare ones are NaN and 0.
+    """
+    ends = data.terminated | data.truncated
+    episode, columns = ends.cumsum() - ends, (data.reward, np.ones(len(ends), np.int32))
+    if isinstance(ends, np.ndarray):
+        return tuple(np.bincount(episode, x)[: ends.sum()].astype(x.dtype) for x in columns)
+    returns, lengths = (jax.ops.segment_sum(x, episode, len(ends)) for x in columns)
+    ended = jnp.arange(len(ends)) < ends.sum()
+    return jnp.where(ended, returns, jnp.nan), ended * lengths
+
+
 def stretches(first: Flags, live: Any = True, *, length: Any, only: Any = True) -> Rows:
     """Each row's stretch: episodes are cut every `length` rows, if `only` holds for their rows."""
     return numbers(first | live & only & (positions(first, live) % length == 0))

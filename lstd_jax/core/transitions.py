@@ -1,6 +1,7 @@
 """Experience, as every learner takes it."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, Self
 
 import equinox as eqx
@@ -20,6 +21,7 @@ from lstd_jax.core.arguments import (
     is_concrete,
     is_traced,
     numeric,
+    replaced,
 )
 from lstd_jax.core.columns import (
     as_actions,
@@ -29,6 +31,7 @@ from lstd_jax.core.columns import (
     as_states,
     exact_floats,
     filled,
+    joined,
     refuse_outside,
 )
 from lstd_jax.core.episodes import Boundaries, Path, is_terminal
@@ -220,6 +223,30 @@ class Transitions(eqx.Module):
         changes |= {"weight": weight, "truncated": truncated | ~terminal & is_last}
         changed = list(map(converted, changes.values()))
         return eqx.tree_at(lambda x: [getattr(x, name) for name in changes], data, changed)
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Self]) -> Self:
+        """The rows of all the parts, one part after another.
+
+        An episode goes on into the next part only if no flag ends it, and that part starts at its
+        `next_state`. So pieces of one run join up again, and separate rollouts stay apart.
+
+        Example:
+            >>> import lstd_jax as lj
+            >>> data = lj.Transitions(state=[0, 1], reward=[0, 1], next_state=[1, 2])
+            >>> lj.Transitions.concatenate([data, data[:1]]).reward.tolist()
+            [0.0, 1.0, 0.0]
+        """
+        listed = [] if isinstance(parts, Transitions) else [*map(require_rows, parts)]
+        if not listed:
+            raise ValueError("parts must be a list of at least one lj.Transitions")
+        columns = {name: [getattr(x, name) for x in listed] for name in vars(listed[0])}
+        if any(x.discount is not None for x in listed):
+            ones = (np.ones(len(x), x.reward.dtype) for x in listed)
+            columns["discount"] = [
+                y if x.discount is None else x.discount for x, y in zip(listed, ones, strict=True)
+            ]
+        return replaced(listed[0], **{name: joined(name, x) for name, x in columns.items()})
 
     def replace(self, **fields: Numbers | None) -> Self:
         """A copy with some fields changed, which are checked as in the constructor.

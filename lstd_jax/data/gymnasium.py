@@ -16,7 +16,7 @@ from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.traces import Trace
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.envs.base.env import Env
-from lstd_jax.policies import Policy, Uniform, require_log_probs
+from lstd_jax.policies import Listed, Policy, Uniform, require_log_probs
 
 __all__ = ["collect"]
 
@@ -69,7 +69,7 @@ def collect(
     episodes = None if episodes is None else count("episodes", episodes)
     _check(env, policy, target)
     # Only a uniform choice among discrete actions has a probability that goes without saying.
-    if target is not None and policy is None and _is_discrete(env.action_space):
+    if target is not None and policy is None and is_discrete(env.action_space):
         behaviour: Any = Uniform(env.action_space.n)
     else:
         behaviour = policy
@@ -85,14 +85,16 @@ def collect(
         raise ValueError(f"only {ended} of {episodes} episodes fit in {steps} steps; raise steps")
 
     rows[-1] = rows[-1]._replace(truncated=not rows[-1].terminated)
-    columns = _Row(*map(np.array, zip(*rows, strict=True)))
+    columns = Row(*map(np.array, zip(*rows, strict=True)))
     ratio = None
     if target is not None:
         ratio = np.exp(_log_probs(target, columns) - _log_probs(behaviour, columns))
     return Transitions(**columns._asdict(), ratio=ratio)
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
+    """One transition."""
+
     state: Any
     action: Any
     reward: Any
@@ -101,17 +103,24 @@ class _Row(NamedTuple):
     truncated: Any
 
 
-def _check(env: Any, policy: Any, target: Any) -> None:
-    if isinstance(env, Env) or hasattr(env, "step_env"):
-        raise ValueError("env is written in JAX: use lj.rollout, after from_gymnax if need be")
+def require_gymnasium(env: Any) -> None:
+    """Refuse anything but one Gymnasium environment whose actions are numbers."""
+    if hasattr(env, "step_env"):
+        raise ValueError("env is gymnax's: give lj.envs.from_gymnax(env) to lj.rollout or train")
     if not hasattr(env, "action_space") or hasattr(env, "num_envs"):
         raise ValueError(f"env must be a single environment from gymnasium.make, not {env!r:.80}")
+    if env.action_space.shape is None:
+        raise ValueError(f"actions must be numbers or arrays, not from {env.action_space}")
+
+
+def _check(env: Any, policy: Any, target: Any) -> None:
+    if isinstance(env, Env):
+        raise ValueError("env is written in JAX: use lj.rollout")
+    require_gymnasium(env)
     space = env.action_space
-    if space.shape is None:
-        raise ValueError(f"actions must be numbers or arrays, but their space is {space}")
     if policy is not None and not callable(policy):
         raise ValueError(f"policy must be a function (key, observation), but is {policy!r:.80}")
-    ours = int(space.n) if _is_discrete(space) else None
+    ours = int(space.n) if is_discrete(space) else None
     for name, given in [("policy", policy), ("target", target)]:
         if getattr(given, "needs_state", False):
             raise ValueError(f"{name} needs the state, but Gymnasium shows only observations")
@@ -119,32 +128,35 @@ def _check(env: Any, policy: Any, target: Any) -> None:
             raise ValueError(f"{name} has {given.num_actions} actions, but their space is {space}")
 
 
-def _play(key: PRNGKeyArray, env: Any, policy: Any) -> Iterator[_Row]:
-    """Rows without end. An episode is not begun until a row of it is wanted."""
+def _play(key: PRNGKeyArray, env: Any, policy: Any) -> Iterator[Row]:
     seed_key, policy_key = jax.random.split(key)
     env_seed, action_seed = jax.random.bits(seed_key, (2,), jnp.uint32).tolist()
-    space = env.action_space
-    first = int(space.start) if _is_discrete(space) else 0
-    keys = _keys(policy_key)
+    space, keys = env.action_space, _keys(policy_key)
     if policy is None:
         space.seed(action_seed)
-    elif isinstance(policy, Policy):
-        policy = _compiled(policy)
+        return play(env, env_seed, lambda _: space.sample() - _first(space))
+    policy = compiled(policy) if isinstance(policy, Policy | Listed) else policy
+    return play(env, env_seed, lambda state: as_action(space, policy(next(keys), state.copy())))
 
-    for seed in itertools.chain([env_seed], itertools.repeat(None)):
-        state, terminated, truncated = _flatten(env.reset(seed=seed)[0]), False, False
+
+def play(env: Any, seed: int, choose: Callable[[np.ndarray], Any]) -> Iterator[Row]:
+    """Rows without end. An episode is not begun until a row of it is wanted."""
+    first = _first(env.action_space)
+    for each in itertools.chain([seed], itertools.repeat(None)):
+        state, terminated, truncated = _flatten(env.reset(seed=each)[0]), False, False
         while not (terminated or truncated):
-            if policy is None:
-                action = space.sample() - first
-            else:
-                action = _as_action(space, policy(next(keys), state.copy()))
+            action = choose(state)
             observation, reward, terminated, truncated, _ = env.step(action + first)
             next_state, cut = _flatten(observation), bool(truncated and not terminated)
-            yield _Row(state, action, np.asarray(reward).item(), next_state, bool(terminated), cut)
+            yield Row(state, action, np.asarray(reward).item(), next_state, bool(terminated), cut)
             state = next_state
 
 
-def _compiled(policy: Policy) -> Callable[..., Any]:
+def _first(space: Any) -> int:
+    return int(space.start) if is_discrete(space) else 0
+
+
+def compiled(policy: Callable[..., Any]) -> Callable[..., Any]:
     """The policy as it is at the first step, since tracing it at each would take too long."""
 
     @functools.cache
@@ -166,7 +178,8 @@ def _split(key: PRNGKeyArray) -> list[PRNGKeyArray]:
     return list(jax.random.split(key, _KEYS_AT_ONCE))
 
 
-def _is_discrete(space: Any) -> bool:
+def is_discrete(space: Any) -> bool:
+    """Whether this is a `Discrete` space."""
     return hasattr(space, "n") and space.shape == ()
 
 
@@ -176,9 +189,10 @@ def _flatten(observation: Any) -> np.ndarray:
     return np.concatenate(leaves, dtype=float)
 
 
-def _as_action(space: Any, chosen: Any) -> Any:
+def as_action(space: Any, chosen: Any) -> Any:
+    """What a policy has chosen, in the form that the space has."""
     action = numeric("the policy's action", chosen)
-    if _is_discrete(space):
+    if is_discrete(space):
         if action.size != 1 or action.item() not in range(space.n):
             raise ValueError(f"policy must give one action from 0 to {space.n - 1}, not {action}")
         return int(action.item())
@@ -191,7 +205,7 @@ def _as_action(space: Any, chosen: Any) -> Any:
     return cast
 
 
-def _log_probs(policy: Any, rows: _Row) -> np.ndarray:
+def _log_probs(policy: Any, rows: Row) -> np.ndarray:
     if isinstance(policy, Policy):
         return np.asarray(_all_log_probs(policy, floats("state", rows.state), rows.action))
     each = [policy.log_prob(*pair) for pair in zip(rows.state, rows.action, strict=True)]

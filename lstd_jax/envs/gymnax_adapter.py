@@ -83,6 +83,13 @@ class GymnaxTask(Env):
     action_shape: tuple[int, ...] = eqx.field(static=True)
     max_steps: int = eqx.field(static=True)
 
+    @property
+    def action_bounds(self) -> Any:
+        """`(low, high)` around continuous actions."""
+        with jax.ensure_compile_time_eval():
+            space = self.env.action_space(self.params)
+            return tuple(jnp.broadcast_to(x, space.shape) for x in (space.low, space.high))
+
     def reset(self, key: PRNGKeyArray) -> Observed:
         observation, state = self.env.reset_env(key, self.params)
         return Observed(state, _flatten(observation))

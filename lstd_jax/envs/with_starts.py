@@ -99,7 +99,11 @@ class WithStarts(Env):
     def bounds(self) -> Bounds:
         return self.env.bounds
 
-    # For `standard_policies`. Each of these two exists only if the task has it.
+    # Each of these three exists only if the task has it.
+    @property
+    def action_bounds(self) -> Any:
+        return self.env.action_bounds  # type: ignore[attr-defined]
+
     @property
     def target_policy(self) -> Any:
         return self.env.target_policy  # type: ignore[attr-defined]

@@ -8,12 +8,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lstd_jax.core.arguments import count
-from lstd_jax.evaluation import comparison, off_policy, on_policy
+from lstd_jax.evaluation import comparison, improvement, off_policy, on_policy
 from lstd_jax.evaluation.reading import Reading
-from lstd_jax.evaluation.result import Comparison, Evaluation
+from lstd_jax.evaluation.result import Comparison, Evaluation, Improvement
 from lstd_jax.evaluation.targets import columns_of, questions
 
-__all__ = ["compare", "evaluate"]
+__all__ = ["compare", "evaluate", "improve"]
 
 Target = Callable[..., Any] | str | list[str]
 
@@ -126,6 +126,48 @@ def compare(
         judge, asked, _ = questions(read, roles, features, random)
         verdicts = dict(zip(targets, map(judge, asked), strict=True))
         return _warning(comparison.report(read, judge, verdicts))
+
+
+def improve(
+    log: Any,
+    *,
+    gamma: float,
+    behaviour: str | None = None,
+    horizon: int | None = None,
+    seed: int = 0,
+    **reading: Any,
+) -> Improvement:
+    """Learn a better policy from a log, and estimate its gain on episodes that it has not seen.
+
+    It learns from half of the episodes, by fitted Q iteration in which an action counts for less
+    where the log seldom took it. The other half judges the policy, as `evaluate` would.
+
+    Args:
+        log: `Transitions`, or anything that `read_transitions` takes, with up to 64 actions.
+        gamma: The discount.
+        behaviour: The column with the logged policy's probability of the logged action.
+        horizon: Only this many steps of an episode count, as in `evaluate`.
+        seed: For the split of the episodes, and for the features.
+        **reading: Options of `read_transitions`.
+
+    Returns:
+        The `policy`, its `gain` over the logged one with a 95% `gain_interval`, and whether it is
+        `trusted` to be better. Print it for a summary, or save it with `write(folder)`.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> import lstd_jax as lj
+        >>> state, action = np.random.default_rng(0).integers(2, size=(2, 1000))
+        >>> log = {"state": state, "action": action, "reward": state == action}
+        >>> better = lj.improve(log, gamma=1, ends="every_row")
+        >>> print(better.trusted, better.policy(jax.random.key(0), [1.0]))
+        True 1
+    """
+    random = np.random.default_rng(count("seed", seed, least=0))
+    read = Reading.of(log, gamma, horizon, reading | {"behaviour": behaviour})
+    with threadpool_limits(1, "blas"):
+        return _warning(improvement.report(read, random))
 
 
 def _warning(found: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What `evaluate` and `compare` give back."""
+"""What `evaluate`, `compare` and `improve` give back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -110,6 +110,44 @@ class Comparison(Report):
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     horizon: int | None
+
+    def __repr__(self) -> str:
+        return self.summary
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Improvement(Report):
+    """What `improve` found. `write(folder)` saves all of it.
+
+    Attributes:
+        policy: `policy(key, observation)` gives one of the log's actions, or a named one's number.
+        gain: Its start value less the logged policy's, on episodes that it did not learn from.
+        gain_interval: A 95% interval for `gain`.
+        trusted: Whether that interval can be relied on, and lies above 0.
+        logged_value: The start value of the policy that made the log.
+        choices: For each transition in the log's order, its `row`, its `episode`, whether it was
+            `learned_from`, the `logged` action and the `chosen` one.
+        warnings: The statistical reasons for doubt, which are in the summary too.
+        notes: What may have gone wrong in reading the log.
+        horizon: The number of steps that count, as given or as found in the log, or `None`.
+        dimensions: A name for each dimension of the observations that `policy` takes.
+        actions: The name of each action by its number, if the log named them.
+        results: The numbers, as a table of one row.
+        summary: All this in Markdown, with how the log was read.
+        figures: Matplotlib figures, by name.
+    """
+
+    policy: Any
+    gain: float
+    gain_interval: tuple[float, float]
+    trusted: bool
+    logged_value: float
+    choices: pd.DataFrame
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    horizon: int | None
+    dimensions: Sequence[str]
+    actions: Sequence[str]
 
     def __repr__(self) -> str:
         return self.summary

@@ -182,6 +182,11 @@ def _of_batch(read: Reading, function: Any, states: np.ndarray) -> np.ndarray:
 _at = jit(Target.at)
 
 
+def choices_of(policy: Any, states: np.ndarray) -> Choices:
+    """The probabilities of one of our policies."""
+    return _of_policy(Target(policy, policy.num_actions, None), states, np.arange(len(states)))
+
+
 def _of_policy(policy: Target, states: np.ndarray, draws: np.ndarray) -> Any:
     parts = [_at(policy, *piece) for piece in pieces((states, draws), states.shape[1], 4096)]
     return jax.tree.map(lambda *x: np.concatenate(x, dtype=float)[: len(states)], *parts)

@@ -83,7 +83,8 @@ class Sums(eqx.Module):
     @property
     def scales(self) -> Vector:
         """The size of the entries in each feature's row and column of A."""
-        return jnp.maximum(self.sketch.squares, jnp.abs(jnp.diagonal(self.transposed)))
+        diagonal = 0 if self.transposed is None else jnp.abs(jnp.diagonal(self.transposed))
+        return jnp.maximum(self.sketch.squares, diagonal)
 
     def rounding(self, weights: Vector, dtype: Any) -> Vector:
         """About how far the rounding of A has moved each entry of Aβ."""

@@ -1,4 +1,4 @@
-"""The figures of `evaluate` and `compare`."""
+"""The figures of the commands that evaluate, compare, improve and train."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -73,6 +73,17 @@ def intervals(table: pd.DataFrame, marked: Sequence[str], mark: str, logged: Lin
     ax.set(xlim=(low, high), ylim=(len(names) - 0.5, -0.5))
     ax.set_xlabel("start value, with its 95% interval")
     figure.legend(loc="outside upper right", frameon=False, fontsize="small")
+    return figure
+
+
+def training(episodes: pd.DataFrame, score: Linearised | None) -> Figure:
+    """The `return` of each episode by the `step` at which it ended, and the final score."""
+    figure, ax = style.figure(panel=(6.4, 3.8))
+    ax.plot("step", "return", ".", data=episodes, alpha=0.6, label="an episode, while exploring")
+    if score:
+        ax.axhline(score.value, color=COLORS[1], label="the final policy's mean")
+    ax.set(xlabel="steps", ylabel="return")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize="small")
     return figure
 
 

@@ -114,6 +114,11 @@ class Table(Family):
     def _index(self) -> pd.Index:
         return pd.Index(hashed(self.states))
 
+    @property
+    def spacing(self) -> np.ndarray:
+        """In each dimension, how near to one of its states another could be."""
+        return np.array([_least_gap(x) for x in np.vstack([self.states, self.terminal]).T])
+
     def cells(self, states: np.ndarray) -> np.ndarray:
         """Each state's place."""
         return self._index.get_indexer(hashed(states)) % (len(self.states) + 1)
@@ -126,7 +131,7 @@ class Table(Family):
         known = np.append(weights[:-1], np.zeros(len(self.terminal)))
         centers = np.vstack([self.states, self.terminal])
         # At an eighth of the least gap, a bump is below 1e-13 at every other state.
-        features = Join(Constant(), RBF(centers, [_least_gap(x) / 8 for x in centers.T]))
+        features = Join(Constant(), RBF(centers, self.spacing / 8))
         return ValueFunction(features, np.append(weights[-1], known - weights[-1]))
 
 

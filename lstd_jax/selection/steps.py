@@ -37,6 +37,12 @@ class Steps:
     def __len__(self) -> int:
         return len(self.reward)
 
+    def __getitem__(self, kept: np.ndarray) -> Self:
+        """The flagged rows. One that loses its successor is cut off."""
+        ends = self.ends | ~np.append(kept[1:], False)
+        columns = self.state, self.next_state, self.reward, self.discount, self.first, ends
+        return type(self)(*(x[kept] for x in columns), horizon=self.horizon)  # type: ignore[misc]
+
     @cached_property
     def time(self) -> np.ndarray:
         """Each row's step in its episode, from 0."""

@@ -50,6 +50,7 @@ def test_all_studies_get_their_own_folders_and_the_last_line_says_where(run, tmp
     assert (status, printed.splitlines()[-1]) == (0, "The results of all studies are in mine")
     found = {path.parent.name: path.read_text() for path in tmp_path.glob("mine/*/summary.md")}
     studies = ["hopworld", "puddle", "control", "lspi", "baselines", "tuning", "sparse", "ope"]
+    studies.append("train")
     assert found == {name: f"lstd_jax.studies.{name} {{'quick': True}}" for name in studies}
 
 

@@ -90,7 +90,25 @@ def test_matches_plain_lspi(features):
     np.testing.assert_array_equal(act(found.policy), found.q(points).argmax(1))
 
 
-def test_at_the_cap_the_last_policy_comes_back_with_what_changed(monkeypatch):
+def bellman_residual(features, data, weights, gamma):
+    data = jax.tree.map(np.asarray, data[np.flatnonzero(data.weight)])
+    ahead = np.where(data.terminated, 0, (features(data.next_state) @ weights.T).max(1))
+    taken = (features(data.state) * weights[data.action]).sum(1)
+    return data.weight @ (data.reward + gamma * ahead - taken) ** 2
+
+
+def test_policies_that_do_not_settle_give_the_one_with_the_least_residual():
+    data, features = drift()[:40], lj.features.ELM.sample(jax.random.key(0), BOUNDS, 8, scale=9)
+    fits = [plain_lspi(features, data, 0.99, 1e-6, iterations=n) for n in range(1, 7)]
+    residuals = [bellman_residual(features, data, x[0], 0.99) for x in fits]
+    assert np.argmin(residuals) < 5
+    weights, _, changed = fits[np.argmin(residuals)]
+    found = fit(features, data, gamma=0.99, ridge=1e-6, max_iterations=6)
+    assert (found.status, found.changed) == (Status.NOT_CONVERGED, pytest.approx(changed))
+    np.testing.assert_allclose(found.q.weights, weights, rtol=1e-5)
+
+
+def test_at_the_cap_a_policy_comes_back_with_what_changed(monkeypatch):
     # A cap of 2 is compiled afresh, so this also covers features too many to keep.
     monkeypatch.setattr(grouping, "_MOST_REMEMBERED", 0)
     weights, _, changed = plain_lspi(MASKED, drift(), 0.8, 1e-3, iterations=2)

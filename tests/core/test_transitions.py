@@ -63,3 +63,35 @@ def test_numbers_follow_the_dtype_of_the_states():
 def test_malformed_rows_are_refused(change, cause):
     with pytest.raises(ValueError, match=cause):
         lj.Transitions(**PATH | change)
+
+
+def test_concatenate_undoes_a_split_also_under_jit():
+    data = lj.rollout(jax.random.key(0), lj.envs.CartPole(), steps=50)
+    for join in lj.Transitions.concatenate, jax.jit(lj.Transitions.concatenate):
+        joined = join([data[:20], data[20:20], data[20], data[21:]])
+        jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y, strict=True), joined, data)
+
+
+def test_concatenate_fills_in_discounts_and_keeps_the_wider_dtype():
+    first = lj.Transitions(state=np.float32([0]), reward=[1], next_state=[1], discount=0.5)
+    second = lj.Transitions(state=[1.0], reward=[0.1], next_state=[2])
+    joined = lj.Transitions.concatenate(x for x in (first, second))
+    assert (joined.discount.tolist(), joined.reward.tolist()) == ([0.5, 1], [1, 0.1])
+    assert joined.action is None
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"action": None}, "part 1 has no action"),
+        ({"action": [[0.0, 1.0]]}, r"action.*\(2,\) in part 1"),
+        ({"state": [[0, 0]], "next_state": [[1, 1]]}, r"state.*\(2,\) in part 1"),
+    ],
+)
+def test_concatenate_refuses_parts_that_differ(change, message):
+    data = lj.Transitions(state=[0], reward=[1], next_state=[1], action=[0])
+    with pytest.raises(ValueError, match=message):
+        lj.Transitions.concatenate([data, data.replace(**change)])
+    for wrong in [], data:
+        with pytest.raises(ValueError, match="list of at least one"):
+            lj.Transitions.concatenate(wrong)

@@ -21,6 +21,7 @@ class Env(Jittable):
         bounds: `(low, high)` around the observations, each of shape `(dim,)`.
         max_steps: The time limit: an episode is truncated after this many steps. `None` means no
             limit.
+        action_bounds: `(low, high)` around continuous actions. Only `lj.control.train` needs it.
 
     Example:
         >>> import jax.numpy as jnp
