@@ -31,8 +31,9 @@ from lstd_jax.linalg.sparse import Rows, dense
 
 _PER_DIMENSION, _MOST_FEATURES = 128, 768
 _SAMPLE = 2048
-_VALUE_DECAY, _ADVANTAGE_DECAY = 0.7, 0.4
-_RIDGES, _VALUE_SHARE, _C = (0.3, 30.0), 0.1, 1.0
+_VALUE_DECAY, _ADVANTAGE_DECAY = 0.7, 0.6
+_RIDGES, _VALUE_SHARE = (1.0, 30.0), 0.03
+"""The range of the advantages' ridge, and the share of it that the value gets."""
 _RARE, _SLIGHT = 1e-3, 1e-3
 
 
@@ -85,7 +86,7 @@ def _ridge(q: ActionValue, sample: Transitions, gamma: Any) -> Float[Array, ""]:
     discount = gamma * (1 if sample.discount is None else sample.discount)
     ahead = jnp.where(sample.terminated, 0, discount * there.max(0))
     errors = sample.reward + ahead - here[sample.action, jnp.arange(len(sample))]
-    return jnp.nan_to_num(_C * (errors**2).mean() / here.var(0).mean(), posinf=1).clip(*_RIDGES)
+    return jnp.nan_to_num((errors**2).mean() / here.var(0).mean(), posinf=1).clip(*_RIDGES)
 
 
 def _iterated(

@@ -33,7 +33,8 @@ from lstd_jax.policies import EpsilonGreedy, Listed
 from lstd_jax.value import raise_unless_ok
 
 MOST_STEPS = 2_000_000
-_ROUNDS, _SHORTEST_ROUND, _SWEEPS = 20, 200, 15
+_ROUNDS, _USUAL_ROUND, _SHORTEST_ROUND = (20, 40), 750, 200
+_SWEEPS_IN_ALL, _SWEEPS_IN_A_ROUND = 300, (10, 50)
 _FIRST_EPSILON, _LAST_EPSILON, _DECAY_STEPS = 0.5, 0.02, 10_000
 _LONGEST_HOLD = 100
 
@@ -78,9 +79,9 @@ def train(
 ) -> TrainingRun:
     """Learn a policy by acting in an environment, with no step size and nothing to tune.
 
-    In each of 20 rounds it gathers transitions, places kernel features on all the states so far,
-    and goes on with fitted Q iteration on all the data. It explores by holding a random action for
-    a random time.
+    In each of up to 40 rounds it gathers transitions, places kernel features on all the states so
+    far, and goes on with fitted Q iteration on all the data. It explores by holding a random action
+    for a random time.
 
     With one of our environments it runs under `jit`, `vmap` and `lj.sweep`. Outside those, Ctrl-C
     ends it with what the finished rounds have learned, and the status `NOT_CONVERGED`.
@@ -120,7 +121,7 @@ def train(
     q = untrained(given, spaces.dim, spaces.num_actions, spaces.dtype)
     check_capacity(q.features, spaces.num_actions, coupled=False)
 
-    rounds = int(np.clip(steps // _SHORTEST_ROUND, 1, _ROUNDS))
+    rounds = max(min(np.clip(steps // _USUAL_ROUND, *_ROUNDS), steps // _SHORTEST_ROUND), 1)
     edges = (steps * np.arange(rounds + 1) // rounds).astype(np.int32)
     keys = jax.random.split(key, 3)
     plan = _plan(keys[0], spaces.num_actions, steps, int(edges[1]))
@@ -200,7 +201,8 @@ def _refit(
     data = eqx.tree_at(lambda x: x.reward, data, jnp.where(is_curious, novelty, data.reward))
     q = dataclasses.replace(q, weights=q.weights * ((known < start) | is_curious))
     key, greedy = jax.random.fold_in(lesson.key, stop), lesson.plan < 0
-    return refit(key, q, data, lesson.gamma, _SWEEPS, adapts=lesson.adapts, greedy=greedy)
+    sweeps = int(np.clip(_SWEEPS_IN_ALL // (len(lesson.edges) - 1), *_SWEEPS_IN_A_ROUND))
+    return refit(key, q, data, lesson.gamma, sweeps, adapts=lesson.adapts, greedy=greedy)
 
 
 def _first_event(data: Transitions, num_actions: int) -> Int[Array, ""]:

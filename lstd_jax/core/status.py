@@ -77,7 +77,7 @@ _MESSAGES = {
         "rollout gives a NaN reward for an action that is out of range"
     ),
     Status.NO_DATA: (
-        "no transition had a positive weight or, in lspi or fqi, some action never occurs. Update the "
+        "no transition had a positive weight or, in control, some action never occurs. Update the "
         "learner before solving, or gather more data"
     ),
     Status.INVALID: (

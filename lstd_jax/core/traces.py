@@ -103,6 +103,11 @@ class Trace:
         """The same call, compiled once for all traces of this program."""
         return self.results.holding(_compiled(self.program, self.constants, arrays))
 
+    def repeatable(self, *like: Any) -> Callable[..., Any]:
+        """`compiled` for arrays like these, without the search for the program at each call."""
+        program = _compiled.lower(self.program, self.constants, like).compile()
+        return lambda *arrays: self.results.holding(program(self.constants, arrays))
+
 
 def as_variables(constants: Any) -> Any:
     """Numbers that XLA cannot fold, even inside a user's `jit`.

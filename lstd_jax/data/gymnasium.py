@@ -1,6 +1,5 @@
 """Gathering transitions from a Gymnasium environment, one Python step at a time."""
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -159,11 +158,15 @@ def _first(space: Any) -> int:
 def compiled(policy: Callable[..., Any]) -> Callable[..., Any]:
     """The policy as it is at the first step, since tracing it at each would take too long."""
 
-    @functools.cache
-    def trace(*like: Any) -> Trace:
-        return jax.device_put(Trace.of(policy, list(like), Precision.now()))
+    programs: list[Callable[..., Any]] = []
 
-    return lambda *arrays: trace(*map(jax.typeof, arrays)).compiled(*arrays)
+    def call(*arrays: Any) -> Any:
+        if not programs:
+            trace = Trace.of(policy, list(map(jax.typeof, arrays)), Precision.now())
+            programs.append(jax.device_put(trace).repeatable(*arrays))
+        return programs[0](*arrays)
+
+    return call
 
 
 def _keys(key: PRNGKeyArray) -> Iterator[PRNGKeyArray]:

@@ -17,11 +17,11 @@ from lstd_jax.linalg.noise import share_of
 from lstd_jax.linalg.products import product
 
 _KERNEL = Matern(1.0, smoothness=1.5)
-_WIDTH = 0.5
+_WIDTH = 0.4
 """The lengthscale, as a share of the states' root-mean-square distance from their mean."""
 _FLOOR = 0.05
 """What a direction counts for, however little depends on it. The average one counts for 1."""
-_JITTER, _NARROW = 1e-5, 16
+_JITTER, _NARROW, _SLOPES = 1e-5, 16, 256
 
 
 @stored_as("adapted features")
@@ -52,7 +52,7 @@ class Adapted(FeatureMap):
         scale = jnp.where(is_flag, high - low, (states - low).std(0))
         per_unit, origin = share_of(jnp.sign(scale), scale), states.mean(0)
 
-        slopes = jax.vmap(jax.jacfwd(q))(states[:capacity]) * scale
+        slopes = jax.vmap(jax.jacfwd(q))(states[:_SLOPES]) * scale
         level = slopes.mean(1)
         metric = _FLOOR * jnp.eye(dim, dtype=states.dtype)
         for part in level, (slopes - level[:, None]).reshape(-1, dim):

@@ -216,9 +216,9 @@ def test_the_refit_is_its_equations():
 
     for sweep in range(3):
         level = returns(0.7).mean()
-        errors = returns(0.4) - (values[0] if sweep else level)
-        errors -= here @ regression(action >= 0, errors, 0.1)
-        value = regression(action >= 0, returns(0.7) - level, 0.1)
+        errors = returns(0.6) - (values[0] if sweep else level)
+        errors -= here @ regression(action >= 0, errors, 0.03)
+        value = regression(action >= 0, returns(0.7) - level, 0.03)
         weights = np.column_stack([value + regression(action == a, errors, 1) for a in range(3)])
         values = level + (np.stack([here, there]) @ weights).max(2)
     np.testing.assert_allclose(q(data.state), level + here @ weights, rtol=1e-6)

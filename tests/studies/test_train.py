@@ -11,7 +11,7 @@ def test_verdicts_follow_the_runs():
     scores = {"a": [1, 5, 6], "b": [9, 9, np.nan], "c": [4, 4, 9]}
     rows = [(x, seed, score) for x, each in scores.items() for seed, score in enumerate(each)]
     runs = pd.DataFrame(rows, columns=["task", "seed", "score"])
-    runs = runs.assign(steps=10, target=5, random=0, seconds=1, status="OK")
+    runs = runs.assign(steps=10, target=5, random=0, status="OK")
     logs = pd.DataFrame({"value": [220, 220, 220, 220, 180], "trusted": True})
     logs = logs.assign(logged_value=187, episodes=500, low=1, high=40)
     rows = [x for x in summarise(runs, logs).splitlines() if x.endswith(("holds |", "fails |"))]

@@ -1,6 +1,5 @@
 """The runs of the study."""
 
-import time
 import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -52,15 +51,15 @@ def trained(
             env = make(task.name)
             random = scores(jax.random.key(seeds), env, None, episodes).mean()
             for seed in range(seeds):
-                keys, start = jax.random.split(jax.random.key(seed)), time.perf_counter()
+                keys = jax.random.split(jax.random.key(seed))
                 run = lj.control.train(keys[0], env, steps=task.steps, progress=False)
-                status, seconds = lj.Status(int(run.status)), time.perf_counter() - start
+                status = lj.Status(int(run.status))
                 score = (
                     scores(keys[1], env, run.policy, episodes).mean() if status.usable else np.nan
                 )
                 row = {"task": task.name, "steps": task.steps, "target": task.target, "seed": seed}
-                found = {"score": score, "random": random, "seconds": seconds}
-                runs.append(row | found | {"status": status.name})
+                found = {"score": score, "random": random, "status": status.name}
+                runs.append(row | found)
                 part = np.ceil(np.cumsum(np.asarray(run.lengths)) * _POINTS / task.steps)
                 curve = {"step": part * task.steps / _POINTS, "return": np.asarray(run.returns)}
                 curves.append(pd.DataFrame(row | curve))

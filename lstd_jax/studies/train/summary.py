@@ -23,12 +23,12 @@ def summarise(runs: pd.DataFrame, logs: pd.DataFrame) -> str:
             f"{median:.1f}",
             f"{score.min():.1f} to {score.max():.1f}",
         ]
-        row += [f"{first['random']:.1f}", f"{each['seconds'].median():.1f}", tally(each["status"])]
+        row += [f"{first['random']:.1f}", tally(each["status"])]
         if pd.isna(first["target"]):
             new.append(row)
         else:
             aimed.append([*row, f"{first['target']:g}", verdict(median >= first["target"])])
-    header = ["Task", "Steps", "Median", "Range", "Random actions", "Seconds", "Status"]
+    header = ["Task", "Steps", "Median", "Range", "Random actions", "Status"]
     text = (
         "A score is the greedy policy's mean undiscounted return, on episodes after the training. "
         f"Every task has the same defaults, float32 and {runs['seed'].nunique()} seeds. Those "
