@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,8 +15,8 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.control.action_values import ActionValue
 from lstd_jax.control.grouping import set_at
-from lstd_jax.control.refit import of
-from lstd_jax.core.arguments import is_traced, real
+from lstd_jax.control.refit import action_values
+from lstd_jax.core.arguments import is_traced, numeric, real
 from lstd_jax.core.episodes import namespace
 from lstd_jax.core.jit import filter_jit
 from lstd_jax.core.transitions import Transitions
@@ -50,7 +51,7 @@ class Spaces(NamedTuple):
 
 
 class _Declared(NamedTuple):
-    """What an environment says of itself. It may have a `number` of actions, or a `box`.
+    """What an environment says of itself. Its actions may be `numbered`, or a `box`.
 
     Attributes:
         states: If observations are single numbers of a few states, how many, and their bounds.
@@ -59,13 +60,13 @@ class _Declared(NamedTuple):
     shapes: list[tuple[int, ...]]
     dtype: Any
     states: tuple[int, Any] | None
-    number: int | None
+    numbered: range | None
     box: Any
 
 
 def spaces_of(env: Any, actions: Any, *, has_features: bool) -> Spaces:
     """Those of any environment, after refusing what cannot be served."""
-    shapes, dtype, states, number, box = (_ours if isinstance(env, Env | type) else _theirs)(env)
+    shapes, dtype, states, numbered, box = (_ours if isinstance(env, Env | type) else _theirs)(env)
     dim, table = sum(map(math.prod, shapes)), None
     if not has_features and (dim > MOST_DIMENSIONS or max(map(len, shapes)) > 2):
         raise ValueError(
@@ -80,9 +81,13 @@ def spaces_of(env: Any, actions: Any, *, has_features: bool) -> Spaces:
                 f"{states[0]:,}. Give features"
             )
         table = OneHot(max(states[0], 2), states[1])
-    if actions is not None or number is None:
-        actions = _grid(box) if actions is None else _listed(actions, number)
-        number = len(actions)
+    if actions is not None:
+        actions = _listed(actions, numbered, is_box=box is not None)
+    elif numbered is None:
+        actions = _grid(box)
+    elif numbered.start:
+        actions = np.array(numbered, np.int32)
+    number = len(numbered or []) if actions is None else len(actions)
     if number > MOST_ACTIONS:
         raise ValueError(
             f"train serves up to {MOST_ACTIONS} actions, but there are {number:,}; give some of "
@@ -99,7 +104,8 @@ def _ours(env: Any) -> _Declared:
     if isinstance(task, FiniteTask) and task.lattice.shape == (task.lattice.size,):
         states = task.lattice.size, task.bounds
     box = getattr(env, "action_bounds", None) if env.num_actions is None else None
-    return _Declared([seen.shape], seen.dtype, states, env.num_actions, box)
+    numbered = None if env.num_actions is None else range(env.num_actions)
+    return _Declared([seen.shape], seen.dtype, states, numbered, box)
 
 
 def _theirs(env: Any) -> _Declared:
@@ -107,9 +113,9 @@ def _theirs(env: Any) -> _Declared:
     seen, space, states = env.observation_space, env.action_space, None
     if gymnasium.is_discrete(seen):
         states = int(seen.n), (seen.start, seen.start + max(seen.n - 1, 1))
-    number = int(space.n) if gymnasium.is_discrete(space) else None
+    numbered = range(space.start, space.start + space.n) if gymnasium.is_discrete(space) else None
     box = (space.low, space.high) if hasattr(space, "low") and space.dtype.kind == "f" else None
-    return _Declared(_shapes(seen), jnp.result_type(float), states, number, box)
+    return _Declared(_shapes(seen), jnp.result_type(float), states, numbered, box)
 
 
 def _shapes(space: Any) -> list[tuple[int, ...]]:
@@ -121,14 +127,16 @@ def _shapes(space: Any) -> list[tuple[int, ...]]:
     return [space.shape]
 
 
-def _listed(actions: Any, number: int | None) -> Any:
+def _listed(actions: Any, numbered: range | None, *, is_box: bool) -> Any:
     listed = real("actions", actions)
     if not listed.ndim or not len(listed):
         raise ValueError(f"actions must be a list to choose from, but is {actions!r:.80}")
-    if number is None:
-        return listed
-    if is_traced(listed) or listed.ndim > 1 or not np.isin(listed, np.arange(number)).all():
-        raise ValueError(f"actions must be untraced whole numbers from 0 to {number - 1}")
+    if numbered is None:
+        return listed if is_box else numeric("actions", actions)
+    if is_traced(listed) or listed.ndim > 1 or not np.isin(listed, numbered).all():
+        raise ValueError(
+            f"actions must be untraced whole numbers from {numbered[0]} to {numbered[-1]}"
+        )
     return listed.astype(np.int32)
 
 
@@ -161,9 +169,9 @@ def blank(steps: int, spaces: Spaces) -> Transitions:
     return eqx.tree_at(lambda x: x.ratio, empty, np.ones(steps, spaces.dtype))
 
 
-def greedy(q: ActionValue, observation: Array) -> Int[Array, ""]:
+def best_action(q: ActionValue, observation: Array) -> Int[Array, ""]:
     """The best action."""
-    return of(q, observation).argmax().astype(jnp.int32)
+    return action_values(q, observation).argmax().astype(jnp.int32)
 
 
 class Ours(eqx.Module):
@@ -197,7 +205,7 @@ def _play(
         current, data = carry
         # Observed again, the state could round differently, and that would cut the return.
         seen = jnp.where(current.age > 0, data.next_state[t - 1], observe(task.env, current.state))
-        action = jnp.where(plan[t] < 0, greedy(q, seen), plan[t])
+        action = jnp.where(plan[t] < 0, best_action(q, seen), plan[t])
         own = action if task.actions is None else jnp.asarray(task.actions)[action]
         keys = jax.random.split(jax.random.fold_in(task.key, t))
         current, taken = take(list(keys), task.env, own, current)
@@ -213,26 +221,29 @@ class Theirs:
 
     def __init__(self, key: PRNGKeyArray, env: Any, actions: Any) -> None:
         space, seed = env.action_space, int(jax.random.bits(key, dtype=jnp.uint32))
-        listed = range(space.n) if actions is None else actions
-        self.own = [gymnasium.as_action(space, action) for action in listed]
-        self.rows = gymnasium.play(env, seed, self._choose)
+        listed = range(space.n) if actions is None else actions - gymnasium.first_action(space)
+        self.actions = [gymnasium.as_action(space, action) for action in listed]
+        self.choose: Callable[[np.ndarray], Any] = NotImplemented
+        self.rows = gymnasium.play(env, seed, lambda observation: self.choose(observation))
 
     def played(
         self, q: ActionValue, plan: Plan, data: Transitions, start: Any, stop: Any
     ) -> tuple["Theirs", Transitions]:
         """As `Ours.played`."""
-        self.plan, self.taken = iter(np.asarray(plan)[start:stop].tolist()), list[int]()
-        self.greedy = gymnasium.compiled(Partial(greedy, q))
-        self.dtype = data.state.dtype
+        planned, taken = np.asarray(plan)[start:stop].tolist(), list[int]()
+        best, dtype = gymnasium.compiled(Partial(best_action, q)), data.state.dtype
+
+        def choose(observation: np.ndarray) -> Any:
+            action = planned[len(taken)]
+            taken.append(int(best(observation.astype(dtype))) if action < 0 else action)
+            return self.actions[taken[-1]]
+
+        self.choose = choose
         rows = gymnasium.Row(*zip(*itertools.islice(self.rows, stop - start), strict=True))
+        columns: dict[str, Any] = rows._asdict() | {"action": taken, "weight": 1}
+        if not start:
+            Transitions(**columns)  # It refuses observations that float32 would merge.
         data = jax.tree.map(np.array, data)
-        for name, column in (rows._asdict() | {"action": self.taken, "weight": 1}).items():
+        for name, column in columns.items():
             getattr(data, name)[start:stop] = column
         return self, data
-
-    def _choose(self, observation: np.ndarray) -> Any:
-        action = next(self.plan)
-        self.taken.append(
-            int(self.greedy(observation.astype(self.dtype))) if action < 0 else action
-        )
-        return self.own[self.taken[-1]]

@@ -28,19 +28,25 @@ def cautious_q(
     So an action that was seldom taken near a state must have earned much more to be chosen there,
     and the values before that state do not count on it either.
     """
-    gamma = steps.discount.max()
+    discount = steps.discount
+    if steps.horizon:
+        # An end that the state does not show would make the states of late steps look short-lived.
+        # So every step gets the same chance to be the last, which keeps the mean length.
+        discount = np.where(steps.time == steps.horizon - 1, steps.gamma, discount)
+        discount = discount * (1 - 1 / steps.horizon)
+    gamma = discount.max()
     data = Transitions(
         state=steps.state,
         action=action,
         reward=steps.reward,
         next_state=steps.next_state,
-        discount=steps.discount / (gamma or 1),
+        discount=discount / (gamma or 1),
     )
     features = None
     if table and table.preferred and (table.numbered or len(table.states) <= _MOST_STATES):
         features = Adapted.table(table.states[:_MOST_STATES], table.spacing)
     q = untrained(features, steps.state.shape[1], num_actions, data.state.dtype)
-    sweeps = np.int32(5 + 2 / max(1 - steps.discount.mean(), 2 / _MOST_SWEEPS))
+    sweeps = np.int32(5 + 2 / max(1 - gamma, 2 / _MOST_SWEEPS))
     data = to_power_of_two(data)
     for each in jax.random.split(key, _ROUNDS):
         q, status = _refit(each, q, data, gamma, sweeps, features is None)

@@ -34,7 +34,9 @@ _SAMPLE = 2048
 _VALUE_DECAY, _ADVANTAGE_DECAY = 0.7, 0.6
 _RIDGES, _VALUE_SHARE = (1.0, 30.0), 0.03
 """The range of the advantages' ridge, and the share of it that the value gets."""
-_RARE, _SLIGHT = 1e-3, 1e-3
+_OF_GRAM, _OF_SQUARES = 1e-3, 0.1
+"""The penalty on a user's features is on the values at the data and on the weights."""
+_SETTLED = 1e-6
 
 
 def untrained(features: FeatureMap | None, dim: int, num_actions: int, dtype: Any) -> ActionValue:
@@ -56,7 +58,7 @@ def refit(
     greedy: Bool[Array, " rows"] | None = None,
     caution: Any = None,
 ) -> tuple[ActionValue, Int[Array, ""]]:
-    """Q after so many more iterations, and a status. Any rows of weight 0 come last.
+    """Q after up to `sweeps` more iterations, and a status. Any rows of weight 0 come last.
 
     Args:
         adapts: Whether to make the features anew. The values at the next states carry Q across.
@@ -66,7 +68,9 @@ def refit(
     features, keys = q.features, jax.random.split(key)
     sample = data[jax.random.randint(keys[0], (_SAMPLE,), 0, (data.weight != 0).sum(), jnp.int32)]
     if adapts:
-        features = Adapted.to(keys[1], sample.state, features.capacity, functools.partial(of, q))
+        features = Adapted.to(
+            keys[1], sample.state, features.capacity, functools.partial(action_values, q)
+        )
     fit = via_float64(lambda *x: in_turns(lambda: _iterated(*x)), data.state.dtype)
     weights, status = fit(
         features, q, data, greedy, gamma, _ridge(q, sample, gamma), sweeps, caution
@@ -74,7 +78,7 @@ def refit(
     return ActionValue(features, weights), status
 
 
-def of(q: ActionValue, observation: Float[Array, " dim"]) -> Float[Array, " actions"]:
+def action_values(q: ActionValue, observation: Float[Array, " dim"]) -> Float[Array, " actions"]:
     """`q(observation)`, in the least work."""
     return values_at(q.weights, encode_rows(q.features, observation[None]))[:, 0]
 
@@ -116,8 +120,8 @@ def _iterated(
     def best(weights: Array, rows: Rows) -> Float[Array, " steps"]:
         return values_at(weights.astype(dtype), rows).max(0)
 
-    def sweep(_: Array, carry: tuple[Array, Column]) -> tuple[Array, Column]:
-        weights, ahead = carry
+    def sweep(carry: tuple[Array, Column, Array]) -> tuple[Array, Column, Array]:
+        weights, ahead, left = carry
         returns = [
             backups.returns(ahead, gamma, None if follows is None else decay * follows)
             for decay in (_VALUE_DECAY, _ADVANTAGE_DECAY)
@@ -137,13 +141,15 @@ def _iterated(
         if doubt is not None:
             weights -= doubt * jnp.sqrt(sums[:, 2, 0].sum() / steps.weight.sum())
         values = groups.mapped(lambda index, _: best(weights, backups.encoded(index)[1]))
-        return weights, groups.unsorted(values)
+        values = groups.unsorted(values)
+        moves = abs(values - ahead).max() > _SETTLED * abs(values).max()
+        return weights, values, moves * (left - 1)
 
     def inherited(_: Array, block: TransitionBlock) -> Array:
         return best(old.weights, encode_rows(old.features, block.next_state))
 
     start = jnp.zeros(old.weights.shape, jnp.float64), groups.unsorted(groups.mapped(inherited))
-    weights, _ = jax.lax.fori_loop(0, sweeps, sweep, start)
+    weights, *_ = jax.lax.while_loop(lambda x: x[2] > 0, sweep, (*start, jnp.int32(sweeps)))
     status = most_severe(
         stream.requiring(GAMMA.holds(gamma)).status,
         features.status,
@@ -158,7 +164,7 @@ def _penalty(features: FeatureMap, gram: Float[Array, "m m"], rows: Array) -> Fl
         return features.norm
     squares = jnp.diagonal(gram) / rows
     sizes = pooled(squares, features.in_use, features.same_units | (squares == 0))
-    return _RARE * gram + _SLIGHT * jnp.diag(sizes)
+    return _OF_GRAM * gram + _OF_SQUARES * jnp.diag(sizes)
 
 
 def _standard_errors(backups: Backups, lower: Array) -> Float[Array, "actions m"]:

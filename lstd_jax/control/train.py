@@ -193,13 +193,13 @@ def _refit(
     lesson: _Lesson, q: ActionValue, data: Transitions, start: Array, stop: Array
 ) -> tuple[ActionValue, Array]:
     """Until the data show what the task is, the agent is paid for reaching unusual states."""
-    known = _first_event(data, q.num_actions)
-    is_curious = (known >= stop) & (stop < len(data))
+    event = _first_event(data, q.num_actions)
+    is_curious = (event >= stop) & (stop < len(data))
     live = (data.weight != 0)[:, None]
     mean, variance = (f(data.next_state, 0, where=live) for f in (jnp.mean, jnp.var))
     novelty = ((data.next_state - mean) ** 2 / jnp.where(variance > 0, variance, 1)).mean(1)
     data = eqx.tree_at(lambda x: x.reward, data, jnp.where(is_curious, novelty, data.reward))
-    q = dataclasses.replace(q, weights=q.weights * ((known < start) | is_curious))
+    q = dataclasses.replace(q, weights=q.weights * ((event < start) | is_curious))
     key, greedy = jax.random.fold_in(lesson.key, stop), lesson.plan < 0
     sweeps = int(np.clip(_SWEEPS_IN_ALL // (len(lesson.edges) - 1), *_SWEEPS_IN_A_ROUND))
     return refit(key, q, data, lesson.gamma, sweeps, adapts=lesson.adapts, greedy=greedy)
@@ -246,6 +246,11 @@ def _round_by_round(now: _Progress, lesson: _Lesson, progress: bool) -> _Progres
         except KeyboardInterrupt:
             if not now.steps:
                 raise
+            if _first_event(now.data, now.q.num_actions) >= now.steps:
+                # So far it has learned only where states are unusual.
+                now = now._replace(
+                    q=_refit(lesson, now.q, now.data, now.steps, lesson.edges[-1])[0]
+                )
             warnings.warn(f"train was interrupted, and kept {now.steps:,} steps", stacklevel=3)
             return now._replace(status=np.int32(Status.NOT_CONVERGED))
     return now

@@ -35,7 +35,8 @@ def collect(
 
     This is `lj.rollout` for environments that are not written in JAX, so it cannot run under `jit`.
     Observations are flattened to vectors, both for the policy and in the result. A `Discrete`
-    observation becomes a vector that holds its number. Discrete actions count from 0.
+    observation becomes a vector that holds its number. Discrete actions count from 0, except that
+    a `Listed` policy, as from `train`, lists the environment's own.
 
     Args:
         key: A JAX random key. It seeds the environment too.
@@ -133,14 +134,16 @@ def _play(key: PRNGKeyArray, env: Any, policy: Any) -> Iterator[Row]:
     space, keys = env.action_space, _keys(policy_key)
     if policy is None:
         space.seed(action_seed)
-        return play(env, env_seed, lambda _: space.sample() - _first(space))
+        return play(env, env_seed, lambda _: space.sample() - first_action(space))
+    if isinstance(policy, Listed):
+        policy = Listed(policy.choice, policy.actions - first_action(space))
     policy = compiled(policy) if isinstance(policy, Policy | Listed) else policy
     return play(env, env_seed, lambda state: as_action(space, policy(next(keys), state.copy())))
 
 
 def play(env: Any, seed: int, choose: Callable[[np.ndarray], Any]) -> Iterator[Row]:
     """Rows without end. An episode is not begun until a row of it is wanted."""
-    first = _first(env.action_space)
+    first = first_action(env.action_space)
     for each in itertools.chain([seed], itertools.repeat(None)):
         state, terminated, truncated = _flatten(env.reset(seed=each)[0]), False, False
         while not (terminated or truncated):
@@ -151,7 +154,8 @@ def play(env: Any, seed: int, choose: Callable[[np.ndarray], Any]) -> Iterator[R
             state = next_state
 
 
-def _first(space: Any) -> int:
+def first_action(space: Any) -> int:
+    """What to add to an action that counts from 0."""
     return int(space.start) if is_discrete(space) else 0
 
 

@@ -98,12 +98,12 @@ def bellman_residual(features, data, weights, gamma):
 
 
 def test_policies_that_do_not_settle_give_the_one_with_the_least_residual():
-    data, features = drift()[:40], lj.features.ELM.sample(jax.random.key(0), BOUNDS, 8, scale=9)
-    fits = [plain_lspi(features, data, 0.99, 1e-6, iterations=n) for n in range(1, 7)]
-    residuals = [bellman_residual(features, data, x[0], 0.99) for x in fits]
+    data, features = drift()[:400], lj.features.ELM.sample(jax.random.key(0), BOUNDS, 8, scale=5)
+    fits = [plain_lspi(features, data, 0.999, 1e-3, iterations=n) for n in range(1, 7)]
+    residuals = [bellman_residual(features, data, x[0], 0.999) for x in fits]
     assert np.argmin(residuals) < 5
     weights, _, changed = fits[np.argmin(residuals)]
-    found = fit(features, data, gamma=0.99, ridge=1e-6, max_iterations=6)
+    found = fit(features, data, gamma=0.999, ridge=1e-3, max_iterations=6)
     assert (found.status, found.changed) == (Status.NOT_CONVERGED, pytest.approx(changed))
     np.testing.assert_allclose(found.q.weights, weights, rtol=1e-5)
 
@@ -126,7 +126,8 @@ def test_a_cycle_stops_the_iteration_early():
     found = table([(1, 0, 0, 1, 0), (1, 1, 1, 4, 0)], features=lambda x: x)
     assert (found.status, found.changed) == (Status.NOT_CONVERGED, 1)
     assert found.iterations == 4
-    np.testing.assert_allclose(found.q(1.0), [0, 1], atol=1e-12)
+    # The summed squares of the residuals are 4 and 4.25, but only 1.0625 for the uniform policy.
+    np.testing.assert_allclose(found.q(1.0), [-0.5, -1], atol=1e-12)
 
 
 def test_two_actions_that_both_terminate():

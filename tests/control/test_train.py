@@ -129,6 +129,52 @@ def test_ctrl_c_keeps_the_finished_rounds():
         train(env, 2001)
 
 
+class Paying(gymnasium.Env):
+    """The last action pays 1, but the first leads to unusual states."""
+
+    observation_space, steps, interrupted_at = spaces.Box(-np.inf, np.inf, (1,)), 0, None
+
+    def __init__(self, action_space, offset=0):
+        self.action_space, self.offset = action_space, offset
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.array([self.offset]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.steps += 1
+        if self.steps == self.interrupted_at:
+            raise KeyboardInterrupt
+        pays = np.all(action == 1)
+        state = self.offset + self.np_random.uniform(-1, 1, 1) * (1 if pays else 9)
+        return state, float(pays), False, self.steps % 20 == 0, {}
+
+
+def test_ctrl_c_while_nothing_has_happened_still_gives_a_policy_for_the_rewards():
+    env = Paying(spaces.Discrete(2))
+    env.interrupted_at = 900
+    with pytest.warns(UserWarning, match="interrupted"):
+        run = train(env)
+    assert run.data.reward[600:].mean() < 0.5
+    assert choices(run.policy, [-3, 0, 3]).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [(spaces.Discrete(3, start=-1), None), (spaces.MultiDiscrete([2, 2]), [[0, 0], [1, 1]])],
+)
+def test_the_policy_suits_the_action_space(space, actions):
+    run = train(env := Paying(space), actions=actions)
+    assert env.step(np.asarray(run.policy(KEY, [0.0]))[()])[1] == 1
+    assert lj.collect(KEY, env, run.policy, steps=10).reward.mean() == 1
+
+
+def test_observations_that_float32_would_merge_are_refused(float32):
+    with pytest.raises(ValueError, match="float32"):
+        train(Paying(spaces.Discrete(2), offset=1e9))
+
+
 def test_a_reward_that_is_no_number_ends_the_run():
     env = Aiming()
     env.fails_at, env.failure = 300, lambda: np.nan

@@ -82,6 +82,28 @@ def test_a_stream_is_split_in_time_and_delayed_rewards_count():
     assert better.gain_interval[0] < gains[int(data.state[0, 0]) - 1] < better.gain_interval[1]
 
 
+def test_a_state_that_is_reached_late_does_not_seem_to_end_the_episode():
+    # Over ten steps, investing earns −2 + 9·2, and never investing 10.
+    action = np.random.default_rng(0).integers(2, size=(300, 10))
+    after = np.maximum.accumulate(action, axis=1)
+    state = np.pad(after[:, :-1], [(0, 0), (1, 0)])
+    log = {"state": state, "action": action, "next_state": after, "episode": np.arange(3000) // 10}
+    log["reward"] = np.where(state, 2, 1 - 3 * action)
+    log = {name: x.ravel() for name, x in log.items()}
+    better = lj.improve(log, gamma=1, horizon=10, ends="truncated")
+    assert better.policy(KEY, [0.0]) == 1
+    assert better.gain > 0
+
+
+def test_a_distant_reward_counts_though_most_episodes_end_at_once():
+    quits = [(0, 0, 1, True)] * 19
+    walk = [(step, 1, 10 * (step == 39), step == 39) for step in range(40)]
+    log = pd.DataFrame((quits + walk) * 100, columns=["state", "action", "reward", "terminated"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert lj.improve(log, gamma=1).policy(KEY, [0.0]) == 1
+
+
 @pytest.mark.parametrize(
     ("log", "message"),
     [
