@@ -18,8 +18,7 @@ from lstd_jax.core.arguments import MAX_CAPACITY, is_traced
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
-from lstd_jax.linalg.devices import on_cpu
-from lstd_jax.linalg.loops import group_length, repeat_while
+from lstd_jax.linalg.loops import for_blocks, group_length, repeat_while
 
 Carry = TypeVar("Carry")
 
@@ -90,7 +89,9 @@ class Groups(eqx.Module):
         numbers = sum(x.size for x in jax.tree.leaves(jax.eval_shape(jax.vmap(fn), self.blocks)))
         if numbers > (most or _MOST_REMEMBERED):
             return lambda index: fn(get_at(self.blocks, index))
-        each = self.mapped(lambda _, block: fn(block)) if on_cpu() else jax.vmap(fn)(self.blocks)
+        each = for_blocks(
+            lambda: self.mapped(lambda _, block: fn(block)), lambda: jax.vmap(fn)(self.blocks)
+        )
         return functools.partial(get_at, each)
 
     def fold(

@@ -42,6 +42,11 @@ def group_length(rows: int) -> int:
     return min(rows, 512 if on_cpu() else min(max(rows // 4, 512), 8192))
 
 
+def for_blocks(filled: Callable[[], Any], at_once: Callable[[], Any]) -> Any:
+    """Work on blocks: a CPU takes the `filled` ones in turn, and an accelerator all `at_once`."""
+    return filled() if on_cpu() else at_once()
+
+
 def in_turns(work: Callable[[], Any]) -> Any:
     """`work()` on blocks. Under `vmap`, an accelerator takes just enough runs to fill it."""
     return work() if on_cpu() else staged(work, most_bytes=_BYTES_IN_FLIGHT)
