@@ -87,3 +87,9 @@ def test_gymnax_cart_pole_is_ours():
 @pytest.mark.parametrize("name", ["Pendulum-v1", "Catch-bsuite", "FourRooms-misc"])
 def test_gymnax_tasks_pass_the_check(name, float32):
     assert check(from_gymnax(*pytest.importorskip("gymnax").make(name))) is None
+
+
+def test_a_gymnax_box_tells_train_its_bounds(float32):
+    env = from_gymnax(*pytest.importorskip("gymnax").make("Pendulum-v1"))
+    run = jax.jit(lambda key: lj.control.train(key, env, steps=300))(jax.random.key(0)).check()
+    assert run.policy.actions.tolist() == [[-2], [0], [2]]
