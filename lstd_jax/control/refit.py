@@ -26,6 +26,7 @@ from lstd_jax.learners.blocks import Stream, TransitionBlock
 from lstd_jax.learners.ridge import pooled
 from lstd_jax.learners.sums import encode_rows
 from lstd_jax.linalg.loops import in_turns
+from lstd_jax.linalg.noise import share_of
 from lstd_jax.linalg.products import product
 from lstd_jax.linalg.sparse import Rows, dense
 
@@ -34,6 +35,9 @@ _SAMPLE = 2048
 _VALUE_DECAY, _ADVANTAGE_DECAY = 0.7, 0.6
 _RIDGES, _VALUE_SHARE = (1.0, 30.0), 0.03
 """The range of the advantages' ridge, and the share of it that the value gets."""
+_MOST_RESTORED = 1.5
+"""The ridge shrinks the advantages, and so what a better action adds to the value. One factor, by
+least squares, restores them. A large one would mostly magnify noise."""
 _OF_GRAM, _OF_SQUARES = 1e-3, 0.1
 """The penalty on a user's features is on the values at the data and on the weights."""
 _SETTLED = 1e-6
@@ -63,7 +67,8 @@ def refit(
     Args:
         adapts: Whether to make the features anew. The values at the next states carry Q across.
         greedy: Where the agent did not explore. Returns are cut elsewhere, or else everywhere.
-        caution: Q is lowered by this many standard errors of each advantage.
+        caution: Q is lowered by this many standard errors of each advantage, and what the ridge
+            takes from the advantages is not restored.
     """
     features, keys = q.features, jax.random.split(key)
     sample = data[jax.random.randint(keys[0], (_SAMPLE,), 0, (data.weight != 0).sum(), jnp.int32)]
@@ -136,7 +141,12 @@ def _iterated(
 
         sums = backups.sums(targets)
         value, common = solved(lower[0], sums.sum(0)[:2])
-        advantages = solved(lower[1:], (sums[:, 1] - product(grams, common))[:, None])[:, 0]
+        rest = sums[:, 1] - product(grams, common)
+        advantages = solved(lower[1:], rest[:, None])[:, 0]
+        if doubt is None:
+            fitted = jax.vmap(product)(grams, advantages)
+            factor = share_of((advantages * rest).sum(), (advantages * fitted).sum())
+            advantages *= factor.clip(max=_MOST_RESTORED)
         weights = level * constant + value + advantages
         if doubt is not None:
             weights -= doubt * jnp.sqrt(sums[:, 2, 0].sum() / steps.weight.sum())

@@ -265,7 +265,9 @@ def test_the_refit_is_its_equations():
         errors = returns(0.6) - (values[0] if sweep else level)
         errors -= here @ regression(action >= 0, errors, 0.03)
         value = regression(action >= 0, returns(0.7) - level, 0.03)
-        weights = np.column_stack([value + regression(action == a, errors, 1) for a in range(3)])
+        advantages = np.column_stack([regression(action == a, errors, 1) for a in range(3)])
+        fitted = (here @ advantages)[np.arange(700), action]
+        weights = value[:, None] + min(fitted @ errors / (fitted @ fitted), 1.5) * advantages
         values = level + (np.stack([here, there]) @ weights).max(2)
     np.testing.assert_allclose(q(data.state), level + here @ weights, rtol=1e-6)
 

@@ -16,7 +16,7 @@ from lstd_jax.studies.ope import inventory
 
 
 class Task(NamedTuple):
-    """A task without a `target` was first tried once the defaults were fixed."""
+    """A task without a `target` had no part in the choice of the defaults."""
 
     name: str
     steps: int
@@ -33,6 +33,8 @@ TASKS = [
     Task("LunarLander-v3", 50_000, 150, needs="Box2D"),
     Task("InvertedDoublePendulum-v5", 20_000, needs="mujoco"),
     Task("Reacher-v5", 20_000, needs="mujoco"),
+    Task("Hopper-v5", 20_000, needs="mujoco"),
+    Task("Swimmer-v5", 20_000, needs="mujoco"),
 ]
 _POINTS = 20
 

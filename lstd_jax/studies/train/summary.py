@@ -37,7 +37,7 @@ def summarise(runs: pd.DataFrame, logs: pd.DataFrame) -> str:
     parts = ["# Learning to act by least squares"]
     parts.append(section("Tasks with a target", text, [*header, "Target", "Verdict"], aimed))
     if new:
-        text = "These were first tried once the defaults were fixed."
+        text = "These had no part in the choice of the defaults."
         parts.append(section("Further tasks", text, header, new))
     if absent := [x.name for x in TASKS if x.name not in set(runs["task"])]:
         parts.append(f"Not run: {', '.join(absent)}. The full study needs the extra `simulators`.")
@@ -64,7 +64,7 @@ def _of_logs(logs: pd.DataFrame) -> str:
 def draw(runs: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     """A panel for each task: the returns in training, and the final scores."""
     tasks = runs.groupby("task", sort=False)
-    columns = min(tasks.ngroups, 4)
+    columns = min(tasks.ngroups, 5)
     figure, axes = style.figure(
         -(-tasks.ngroups // columns), columns, panel=(3.4, 2.8), squeeze=False
     )
