@@ -16,6 +16,7 @@ from lstd_jax.control.grouping import Groups, OfBlock, get_at, set_at
 from lstd_jax.features.base import FeatureMap
 from lstd_jax.learners.blocks import TransitionBlock
 from lstd_jax.learners.sums import encode_rows
+from lstd_jax.linalg.noise import share_of
 from lstd_jax.linalg.recurrence import linear_recurrence
 from lstd_jax.linalg.sparse import Rows, column_sums, plus_outer
 
@@ -74,15 +75,15 @@ class Backups:
         like = jax.eval_shape(add, self.groups.filled, get_at(self.groups.blocks, jnp.int32(0)), 0)
         return self._by_action(add, jnp.zeros(like.shape)) * self.features.in_use
 
-    def returns(self, next_values: Column, gamma: Array, trace_decay: Any = None) -> Column:
+    def returns(self, next_values: Column, trace_decay: Any = None) -> Column:
         """G = r + γ·((1 − λ)·V(s′) + λ·G′), with a λ for each row or else with 0.
 
         V is clipped to what the rewards allow, since the errors of a regression can feed on
-        themselves.
+        themselves. No path earns more than the best row would if it were repeated until it ends.
         """
         reward, discount = self.steps.reward, self.steps.discount
-        extremes = jnp.stack([reward.min().clip(max=0), reward.max().clip(0)])
-        values = next_values.clip(*jnp.where(extremes == 0, 0, extremes / (1 - gamma)))
+        forever = share_of(reward, 1 - discount)
+        values = next_values.clip(forever.min().clip(max=0), forever.max().clip(0))
         if trace_decay is None:
             return reward + discount * values
         terms, onward = reward + discount * (1 - trace_decay) * values, discount * trace_decay

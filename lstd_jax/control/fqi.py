@@ -150,7 +150,7 @@ def _iterate(problem: Problem, most: int, trace_decay: Array | None) -> Outcome:
         is_early = search.iterations < 3 * horizon
         follows = continued & (best == following) & (search.follows | is_early)
         decay = None if trace_decay is None else trace_decay * follows
-        targets = backups.returns(values, problem.gamma, decay)
+        targets = backups.returns(values, decay)
         changes = ((best != search.best) & (steps.discount > 0)).sum(dtype=jnp.int32)
         movement = abs(targets - search.targets).max() / jnp.maximum(abs(targets).max(), 1e-300)
         return _Search(weights, targets, best, changes, follows, movement, search.iterations + 1)

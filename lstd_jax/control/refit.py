@@ -128,7 +128,7 @@ def _iterated(
     def sweep(carry: tuple[Array, Column, Array]) -> tuple[Array, Column, Array]:
         weights, ahead, left = carry
         returns = [
-            backups.returns(ahead, gamma, None if follows is None else decay * follows)
+            backups.returns(ahead, None if follows is None else decay * follows)
             for decay in (_VALUE_DECAY, _ADVANTAGE_DECAY)
         ]
         level = constant.any() * jnp.average(returns[0], weights=steps.weight)

@@ -22,7 +22,8 @@ def plain_fqi(features, data, gamma, ridge, iterations, decay=0.0):
     data = jax.tree.map(np.asarray, data[np.flatnonzero(data.weight)])
     here = np.asarray(features(data.state))
     there = np.where(data.terminated[:, None], 0, features(data.next_state))
-    bounds = np.array([min(data.reward.min(), 0), max(data.reward.max(), 0)]) / (1 - gamma)
+    totals = np.where(data.terminated, data.reward, data.reward / (1 - gamma))
+    bounds = min(totals.min(), 0), max(totals.max(), 0)
     targets, weights = data.reward.copy(), np.zeros((ACTIONS, here.shape[1]))
     for _ in range(iterations):
         for action in range(ACTIONS):
@@ -87,6 +88,13 @@ def test_values_that_would_diverge_stay_within_what_the_rewards_allow():
     data = lj.Transitions(state=[1.0], action=[0], reward=[1.0], next_state=[4.0])
     found = fit(lambda x: x, data, num_actions=1, gamma=0.5, ridge=None)
     np.testing.assert_allclose(found.q(1.0), [1 / (1 - 0.5)])
+
+
+def test_a_prize_that_ends_the_episode_bounds_the_values_as_one_prize():
+    steps = {"state": [1.0, 1.0], "next_state": [8.0, 0.0], "terminated": [False, True]}
+    data = lj.Transitions(**steps, action=[0, 0], reward=[0.0, 100.0])
+    found = fit(lambda x: x, data, num_actions=1, gamma=0.9, ridge=None)
+    np.testing.assert_allclose(found.q(1.0), [(0.9 * 100 + 100) / 2])
 
 
 def test_each_run_of_a_batch_has_its_own_status():
