@@ -10,7 +10,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from lstd_jax.control.action_values import ActionValue
@@ -19,6 +18,7 @@ from lstd_jax.control.refit import action_values
 from lstd_jax.core.arguments import is_traced, numeric, real
 from lstd_jax.core.episodes import namespace
 from lstd_jax.core.jit import filter_jit
+from lstd_jax.core.traces import Layout
 from lstd_jax.core.transitions import Transitions
 from lstd_jax.data import gymnasium
 from lstd_jax.envs.base.env import Env
@@ -224,6 +224,7 @@ class Theirs:
         listed = range(space.n) if actions is None else actions - gymnasium.first_action(space)
         self.actions = [gymnasium.as_action(space, action) for action in listed]
         self.choose: Callable[[np.ndarray], Any] = NotImplemented
+        self.best: Callable[..., Array] = NotImplemented
         self.rows = gymnasium.play(env, seed, lambda observation: self.choose(observation))
 
     def played(
@@ -231,12 +232,17 @@ class Theirs:
     ) -> tuple["Theirs", Transitions]:
         """As `Ours.played`."""
         planned, taken = np.asarray(plan)[start:stop].tolist(), list[int]()
-        best, dtype = gymnasium.compiled(Partial(best_action, q)), data.state.dtype
+        (layout, arrays), dtype = Layout.of(q), data.state.dtype
+        arrays = jax.device_put(arrays)
+        if not start:
+            self.best = gymnasium.compiled(lambda x, *q: best_action(layout.holding(q), x))
 
         def choose(observation: np.ndarray) -> Any:
             action = planned[len(taken)]
-            taken.append(int(best(observation.astype(dtype))) if action < 0 else action)
-            return self.actions[taken[-1]]
+            if action < 0:
+                action = int(self.best(observation.astype(dtype), *arrays))
+            taken.append(action)
+            return self.actions[action]
 
         self.choose = choose
         rows = gymnasium.Row(*zip(*itertools.islice(self.rows, stop - start), strict=True))
